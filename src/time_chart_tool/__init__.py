@@ -1,0 +1,1 @@
+"""Where the time goes, which rank holds the job back, and what changed, from PyTorch profiler traces."""

@@ -1,0 +1,3 @@
+from time_chart_tool.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Settings, as plain dataclasses that every interface shares."""

@@ -1,0 +1,21 @@
+"""Failures that users can act on. Each message names the cause and the remedy."""
+
+
+class TimeChartError(Exception):
+    """The work could not be done."""
+
+    exit_status = 1
+
+
+class UsageError(TimeChartError, ValueError):
+    """An argument or a config value is wrong."""
+
+    exit_status = 2
+
+
+class BadTraceError(TimeChartError):
+    """A trace holds nothing usable, or lies past a stated limit."""
+
+
+class NotATraceError(TimeChartError):
+    """A JSON file is something other than a trace."""

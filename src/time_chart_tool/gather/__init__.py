@@ -1,0 +1,1 @@
+"""Cross-rank work spread over Dask."""

@@ -1,0 +1,1 @@
+"""Workbooks, JSON and pages. Formats results and never calculates them."""

@@ -1,0 +1,1 @@
+"""Parquet, fingerprints, atomic writes and history."""

@@ -1,0 +1,36 @@
+"""The store: one folder of Parquet tables for each trace, named by its fingerprint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from time_chart_tool.schema import TABLES, Trace, TraceInfo
+from time_chart_tool.store import parquet
+from time_chart_tool.store.files import atomic, read_json, remove
+from time_chart_tool.store.layout import INFO_FILE, is_complete, table_file
+from time_chart_tool.table import Table
+
+
+def write_entry(entry: Path, trace: Trace) -> None:
+    try:
+        with atomic(entry) as folder:
+            folder.mkdir()
+            for name, table in trace.tables.items():
+                parquet.write_table(folder / table_file(name), table.select(TABLES[name]))
+            (folder / INFO_FILE).write_bytes(msgspec.json.encode(trace.info))
+            if not is_complete(entry):
+                remove(entry)
+    except OSError:
+        # Another process may have stored the same trace first, which is as good.
+        if not is_complete(entry):
+            raise
+
+
+def read_info(entry: Path) -> TraceInfo:
+    return read_json(entry / INFO_FILE, TraceInfo)
+
+
+def read_table(entry: str | Path, name: str, columns: Sequence[str] | None = None) -> Table:
+    """Read some columns of one of a trace's tables, as listed in `schema.TABLES`."""
+    return parquet.read_table(Path(entry, table_file(name)), columns)

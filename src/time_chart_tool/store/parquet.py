@@ -1,0 +1,68 @@
+"""Tables to and from Parquet.
+
+Arrays cross by buffer, because pyarrow's converters import pandas, which would double the cost of a small job.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from time_chart_tool.store.files import atomic
+from time_chart_tool.table import Array, Table, Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def write_table(path: Path, table: Table) -> None:
+    """Write in place; wrap the file or its folder in `atomic`."""
+    arrow = pa.Table.from_arrays([_to_arrow(column) for column in table.columns.values()], list(table.columns))
+    texts = [name for name, column in table.columns.items() if isinstance(column, Text)]
+    with path.open("wb") as file:
+        pq.write_table(arrow, file, compression="lz4", use_dictionary=texts, write_statistics=False)
+
+
+def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:
+    with pa.OSFile(str(path)) as file:
+        arrow = pq.ParquetFile(file).read(columns, use_threads=False, use_pandas_metadata=False)
+    return Table({name: _from_arrow(arrow[name].combine_chunks()) for name in arrow.column_names})
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    with atomic(path) as unfinished, unfinished.open("wb") as file:
+        pq.write_table(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1), file)
+
+
+def read_frame(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    with pa.OSFile(str(path)) as file:
+        frame: pd.DataFrame = pq.ParquetFile(file).read(columns, use_threads=False).to_pandas(use_threads=False)
+    return frame
+
+
+def _to_arrow(column: Array | Text) -> pa.Array:
+    if isinstance(column, Text):
+        encoded = [value.encode() for value in column.values]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        values = pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+        return pa.DictionaryArray.from_arrays(_to_arrow(column.codes), values, safe=False)
+    data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
+
+
+def _from_arrow(array: pa.Array) -> Array | Text:
+    if pa.types.is_dictionary(array.type):
+        return Text(_numbers(array.indices), array.dictionary.to_pylist())
+    if pa.types.is_boolean(array.type):
+        bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)
+        return np.unpackbits(bits, count=len(array), bitorder="little").view(bool)
+    return _numbers(array)
+
+
+def _numbers(array: pa.Array) -> Array:
+    return np.frombuffer(array.buffers()[1] or b"", array.type.to_pandas_dtype(), len(array))

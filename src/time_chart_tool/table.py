@@ -1,0 +1,131 @@
+"""A column table on plain numpy arrays.
+
+Work on a single trace uses this instead of pandas, whose import and per-call costs would exceed the work itself
+on a job of many small files.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text column: one int32 code for each row, into a list of distinct values. Absent text is ""."""
+
+    codes: Array
+    values: Sequence[str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Text:
+        code_of: dict[str, int] = {}
+        codes = np.array([code_of.setdefault(text, len(code_of)) for text in texts], np.int32)
+        return cls(codes, list(code_of))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Text]) -> Text:
+        merged = cls.of(value for part in parts for value in part.values)
+        offsets = np.cumsum([0, *(len(part.values) for part in parts)])
+        codes = [merged.codes[offset + part.codes] for offset, part in zip(offsets, parts, strict=False)]
+        return cls(np.concatenate(codes), merged.values)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> Text:
+        return Text(self.codes[rows], self.values)
+
+    def at(self, row: int) -> str:
+        value: str = self.values[self.codes[row]]
+        return value
+
+    def tolist(self) -> list[str]:
+        return [self.values[code] for code in self.codes.tolist()]
+
+    def where(self, test: Callable[[str], object]) -> Array:
+        """Mask the rows that pass a test, which runs once for each distinct value."""
+        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+
+    def isin(self, *values: str) -> Array:
+        return self.where(values.__contains__)
+
+    def matches(self, pattern: str | re.Pattern[str]) -> Array:
+        return self.where(re.compile(pattern).search)
+
+    def map(self, change: Callable[[str], str]) -> Text:
+        changed = Text.of(map(change, self.values))
+        return changed[self.codes]
+
+    def sorted(self) -> Text:
+        """Drop unused values and sort the rest, so that codes compare as their texts do."""
+        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values))).tolist()
+        used.sort(key=self.values.__getitem__)
+        new_codes = np.zeros(len(self.values), np.int32)
+        new_codes[used] = np.arange(len(used))
+        return Text(new_codes[self.codes], [self.values[code] for code in used])
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns of equal length. `table[name]` is a numeric column and `table.text(name)` a text one."""
+
+    columns: Mapping[str, Array | Text]
+
+    @classmethod
+    def concat(cls, parts: Sequence[Table]) -> Table:
+        return cls(
+            {
+                name: Text.concat([part.text(name) for part in parts])
+                if isinstance(column, Text)
+                else np.concatenate([part[name] for part in parts])
+                for name, column in parts[0].columns.items()
+            }
+        )
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, name: str) -> Array:
+        column = self.columns[name]
+        assert not isinstance(column, Text), f"{name} is text"
+        return column
+
+    def text(self, name: str) -> Text:
+        column = self.columns[name]
+        assert isinstance(column, Text), f"{name} is numeric"
+        return column
+
+    def take(self, rows: Array | slice) -> Table:
+        return Table({name: column[rows] for name, column in self.columns.items()})
+
+    def select(self, names: Iterable[str]) -> Table:
+        return Table({name: self.columns[name] for name in names})
+
+    def assign(self, **columns: Array | Text) -> Table:
+        return Table({**self.columns, **columns})
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                name: pd.array(column.values, "str").take(column.codes) if isinstance(column, Text) else column
+                for name, column in self.columns.items()
+            }
+        )
+
+
+def follow(column: Array, rows: Array, absent: int = -1) -> Array:
+    """Look up `column[rows]`, where a row of -1 is a link to nothing and gives `absent`."""
+    return np.append(column, np.array(absent, column.dtype))[rows]
