@@ -1,0 +1,83 @@
+"""Connections to `distributed` clusters."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from time_chart_tool.config.dask import DaskSettings, JobQueue
+from time_chart_tool.errors import TimeChartError, UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Dask serves HTTP on every interface even with the dashboard off, unless it is given an address.
+LOOPBACK_HTTP = "127.0.0.1:0"
+
+
+@contextmanager
+def connect(settings: DaskSettings) -> Iterator[Client]:
+    with ExitStack() as stack:
+        try:
+            from distributed import Client
+
+            target = stack.enter_context(_batch_cluster(settings.jobqueue)) if settings.jobqueue else settings.scheduler
+        except ImportError as error:
+            raise UsageError(f"The `dask` settings need: pip install 'time-chart-tool[cluster]' ({error})") from None
+        try:
+            client = stack.enter_context(Client(target, set_as_default=False, timeout=min(settings.wait_seconds, 30)))
+        except (OSError, ValueError) as error:
+            raise TimeChartError(f"Cannot reach the Dask scheduler at {settings.scheduler}: {error}") from error
+        try:
+            client.wait_for_workers(1, timeout=settings.wait_seconds)
+        except TimeoutError:
+            raise TimeChartError(
+                f"No Dask worker came within {settings.wait_seconds:g} s. Check the queue, or raise dask.wait_seconds."
+            ) from None
+        yield client
+
+
+def run_on_client(client: Client, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    # Not pure: tasks read files, so a result that the scheduler still holds from another run may be out of date.
+    futures = [client.submit(partial(function, item), pure=False) for item in items]
+    return list(client.gather(futures))
+
+
+@contextmanager
+def _batch_cluster(queue: JobQueue) -> Iterator[Any]:
+    import dask_jobqueue
+
+    # The workers read their keys from here, so it lies in the working folder, which all nodes share. Its mode is 700.
+    with tempfile.TemporaryDirectory(prefix=".dask-", dir=Path.cwd()) as private:
+        arguments = {
+            "cores": queue.cores,
+            "processes": 1,
+            "memory": queue.memory,
+            "walltime": queue.walltime,
+            "queue": queue.queue,
+            "interface": queue.interface,
+            "log_directory": str(Path("logs", "dask").absolute()),
+            **queue.options,
+            "security": True,
+            "shared_temp_directory": private,
+            "worker_extra_args": [
+                *queue.options.get("worker_extra_args", ()),
+                *("--no-dashboard", "--dashboard-address", LOOPBACK_HTTP),
+            ],
+            "scheduler_options": {
+                "dashboard": False,
+                "dashboard_address": LOOPBACK_HTTP,
+                **queue.options.get("scheduler_options", {}),
+            },
+        }
+        try:
+            cluster = getattr(dask_jobqueue, f"{queue.kind.upper()}Cluster")(**arguments)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"dask.jobqueue: {error}") from error
+        with cluster:
+            cluster.scale(jobs=queue.jobs)
+            yield cluster
