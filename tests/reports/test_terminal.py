@@ -9,5 +9,3 @@ def test_a_table_is_aligned_and_counts_the_rows_left_out(capsys):
     show_table(frame, max_rows=2)
 
     assert capsys.readouterr().out.splitlines()[1:] == [r"[b]mm\x1b[2J  12,345.7", "add", "... and 1 more"]
-
-
