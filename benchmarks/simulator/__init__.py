@@ -1,0 +1,28 @@
+"""A simulator of GPU training jobs that writes Kineto traces and knows its truth.
+
+    from benchmarks.simulator import Fault, Job, simulate
+
+    job = Job(data=4, tensor=2, steps=8, seed=1, stacks=True, clock_offset_us=50_000,
+              faults=(Fault("loader", ranks=(5,), size=30, steps=(2, 6)),))
+    run = simulate(job)
+    run.write(folder)       # rankN.json; options: ranks=, compress=, pod=, steps_by_rank=
+    run.trace(5)            # one rank's trace as a dict, for a test to damage
+    run.truth()             # stragglers, lost_us, slowdown, step_us, clock_offset_us, ...
+    run.collectives()       # every collective: members, true starts, ends and transfer time
+    run.write_benchmark(path)               # what nccl-tests would print on healthy links
+    simulate(job.single())                  # the same work on one card
+
+``Job`` lists the layouts (data, tensor, pipeline and expert parallel) and what is
+recorded; ``FAULT_KINDS`` lists the faults and what their size means.
+``scenarios.faulty_job(seed)`` and ``scenarios.healthy_job(seed)`` draw whole jobs.
+
+Faults change durations only where they strike. Everything else, such as waiting,
+idle devices and victims in other groups, follows from hosts that launch kernels
+into stream queues and from collectives that end after their last member starts.
+The simulator shares no code with the tool that it tests.
+"""
+
+from benchmarks.simulator.job import FAULT_KINDS, NOISY, QUIET, SILENT, Fault, Job, Noise
+from benchmarks.simulator.run import Collective, Run, simulate
+
+__all__ = ["FAULT_KINDS", "NOISY", "QUIET", "SILENT", "Collective", "Fault", "Job", "Noise", "Run", "simulate"]

@@ -1,0 +1,171 @@
+"""What to simulate: the job's layout, its noise and its faults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+# kind: (the cause that a diagnosis should give, what Fault.size means)
+FAULT_KINDS = {
+    "loader": ("data_loading", "ms that the loader stalls in a step; only the first stage loads data"),
+    "host": ("host", "factor on all host time, which makes the rank launch-bound"),
+    "contention": ("host", "ms a step for which other processes preempt the host, in time slices"),
+    "gil": ("host", "ms that a rival thread holds the GIL after each op"),
+    "gc": ("garbage_collection", "ms of one collection, at a random point of the forward pass"),
+    "device": ("device", "factor on the time of every compute kernel"),
+    "sequence_length": ("workload", "factor on the sequence length of the rank's whole replica"),
+    "hot_expert": ("workload", "factor on the tokens that are routed to the rank's expert"),
+    "extra_work": ("extra_work", "ms of kernels that other ranks do not run"),
+    "extra_layers": ("stage_imbalance", "layers added to the ranks' stage"),
+    "network": ("network", "factor on the transfer time of every group that holds the rank"),
+    "slow_copy": ("unknown", "factor on the time of host-to-device copies"),
+    "idle_gap": ("host", "ms in which logging blocks the host while the device is empty"),
+    "bucket_sync": ("unknown", "any size: the host waits for each gradient bucket"),
+    "late_reduce": ("unknown", "any size: gradients are reduced only after the backward pass"),
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault on ``ranks`` (empty: all, so no straggler) in ``steps`` (empty: all).
+
+    With ``rotating``, each faulty step strikes only the next of the ranks in turn.
+    """
+
+    kind: str
+    ranks: tuple[int, ...] = ()
+    size: float = 1.0
+    steps: tuple[int, ...] = ()
+    rotating: bool = False
+
+    def victims(self, step: int, world_size: int) -> tuple[int, ...]:
+        """The ranks that the fault strikes in this step."""
+        if self.steps and step not in self.steps:
+            return ()
+        ranks = self.ranks or tuple(range(world_size))
+        if self.rotating:
+            turn = self.steps.index(step) if self.steps else step
+            return (ranks[turn % len(ranks)],)
+        return ranks
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Variation in a healthy job. Spreads are standard deviations of a logarithm."""
+
+    kernel: float = 0.01
+    device_spread: float = 0.003
+    host: float = 0.15
+    host_spread: float = 0.03
+    transfer: float = 0.03
+    loader: float = 0.2
+    sequence: float = 0.0
+    hiccups_per_op: float = 0.001
+    hiccup_us: float = 200.0
+    end_skew_us: float = 2.0
+
+
+SILENT = Noise(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+QUIET = Noise()
+NOISY = Noise(0.05, 0.01, 0.4, 0.1, 0.15, 0.5, 0.01, 0.005, 500.0, 8.0)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A transformer's training job. Rank = (stage * data + replica) * tensor + shard."""
+
+    data: int = 4
+    tensor: int = 1
+    pipeline: int = 1
+    experts: int = 1
+    """Replicas in each expert-parallel group; above 1, layers exchange tokens by all-to-all."""
+    ranks_per_host: int = 8
+    steps: int = 8
+    """Steps are ProfilerStep#0 and up."""
+    seed: int = 0
+
+    layers: int = 3
+    """For each stage."""
+    hidden: int = 1024
+    batch: int = 32
+    """Sequences in one microbatch."""
+    sequence: int = 1024
+    microbatches: int = 1
+    bucket_mb: float = 25.0
+    sharded: bool = False
+    """Reduce-scatter the gradients and all-gather the parameters, in place of all-reduce."""
+    broadcast_buffers: bool = False
+    unfused_optimizer: bool = False
+    """Check the gradients on the host, then launch many tiny kernels."""
+    step_sync: bool = True
+    """Read the loss in each step. Without it, the host runs steps ahead of the device."""
+    warmup: bool = False
+    """Step 0 allocates memory, for a different time on each rank."""
+
+    stacks: bool = False
+    shapes: bool = True
+    flows: bool = False
+    comm_metadata: bool = True
+    seq: bool = True
+    pg_config: bool = True
+    host_names: bool = True
+    step_marks: bool = True
+
+    clock_offset_us: float = 0.0
+    """Each host's clock is off by up to this much, either way."""
+    clock_drift_ppm: float = 0.0
+    mixed_base_times: bool = False
+    """Every second host has another baseTimeNanoseconds."""
+
+    noise: Noise = QUIET
+    faults: tuple[Fault, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.data % self.experts:
+            raise ValueError("experts must divide data")
+        for fault in self.faults:
+            if fault.kind not in FAULT_KINDS:
+                raise ValueError(f"no fault {fault.kind!r}; choose from {', '.join(FAULT_KINDS)}")
+            if not all(0 <= rank < self.world_size for rank in fault.ranks):
+                raise ValueError(f"{fault} names a rank outside the job")
+            if not all(0 <= step < self.steps for step in fault.steps):
+                raise ValueError(f"{fault} names a step outside the job")
+            if fault.kind == "loader" and max(fault.ranks, default=0) >= self.data * self.tensor:
+                raise ValueError("only the first stage loads data")
+            if fault.kind == "hot_expert" and self.experts == 1:
+                raise ValueError("hot_expert needs experts above 1")
+
+    @property
+    def world_size(self) -> int:
+        return self.data * self.tensor * self.pipeline
+
+    @property
+    def grid(self) -> np.ndarray:
+        """Ranks, indexed by stage, replica and shard."""
+        return np.arange(self.world_size).reshape(self.pipeline, self.data, self.tensor)
+
+    def groups(self, kind: str) -> np.ndarray:
+        """The members of the "data", "tensor", "pipeline" or "expert" groups, one group a row."""
+        grid = self.grid
+        if kind == "tensor":
+            return grid.reshape(-1, self.tensor)
+        if kind == "pipeline":
+            return grid.reshape(self.pipeline, -1).T
+        return grid.transpose(0, 2, 1).reshape(-1, self.data if kind == "data" else self.experts)
+
+    def fault_sizes(self, kind: str, step: int, otherwise: float = 0.0) -> np.ndarray:
+        """For each rank, the size of this kind of fault in this step."""
+        sizes = np.full(self.world_size, otherwise)
+        for fault in self.faults:
+            if fault.kind == kind:
+                sizes[list(fault.victims(step, self.world_size))] = fault.size
+        return sizes
+
+    def healthy(self) -> Job:
+        """The same job, with the same noise, without its faults."""
+        return replace(self, faults=())
+
+    def single(self) -> Job:
+        """One healthy replica on one card."""
+        return replace(self, data=1, tensor=1, pipeline=1, experts=1, faults=())
