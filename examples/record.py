@@ -247,10 +247,7 @@ def train(job: Job, rank: int, scratch: Path, rival: threading.Event) -> list[fl
     side = int(job.fault_size("extra_op", rank))
     covariance = torch.eye(side) + torch.rand(side, side) / max(side, 1)
     loops_per_block = loops_per_ms() / job.layers
-    plan = [
-        {kind: job.fault_size(kind, rank, step) for kind in FAULTS}
-        for step in range(FIRST_STEP + job.steps)
-    ]
+    plan = [{kind: job.fault_size(kind, rank, step) for kind in FAULTS} for step in range(FIRST_STEP + job.steps)]
 
     starts = []
     with make_profiler(job) as session:
@@ -304,10 +301,7 @@ def run_rank(job: Job, rank: int, scratch: Path, folder: Path) -> None:
 
 def run_ranks(job: Job, scratch: Path, folder: Path) -> None:
     """Fork the ranks and wait for them; one that fails ends the others."""
-    ranks = [
-        FORK.Process(target=run_rank, args=(job, rank, scratch, folder))
-        for rank in range(job.ranks)
-    ]
+    ranks = [FORK.Process(target=run_rank, args=(job, rank, scratch, folder)) for rank in range(job.ranks)]
     for process in ranks:
         process.start()
     try:
