@@ -1,0 +1,1 @@
+"""Time by op, and comparisons of it between runs."""

@@ -1,0 +1,141 @@
+"""Call stacks of host events, outermost frame first, and the pass (forward or backward) that each belongs to."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from time_chart_tool.analysis.nesting import nearest
+from time_chart_tool.config.comparison import StackSource
+from time_chart_tool.table import Array, Table, Text, follow
+
+STACK_COLUMNS = ("kind", "name", "parent", "forward")
+"""The columns of the host table that stacks need; the source `args` also needs `call_stack`."""
+
+SEPARATOR = " -> "
+DIRECTIONS = ("none", "fwd", "bwd", "grad")
+
+_MODULE_PREFIX = "nn.Module: "
+_ENGINE_PREFIX = "autograd::engine::evaluate_function"
+_ADDRESS = re.compile(r" object at 0x[0-9a-fA-F]+")
+_INSTANCE_NUMBER = re.compile(r"_\d+$")
+_TRITON_NUMBER = re.compile(r"^(triton_.*_.*)_\d+$")
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """For each row asked for, a code into distinct tuples of frames."""
+
+    codes: Array
+    frames: list[tuple[str, ...]]
+
+
+def stable_name(name: str) -> str:
+    """Drop what changes from one process to the next: object addresses, and the numbers of Triton kernels."""
+    if name.startswith("triton_"):
+        return _TRITON_NUMBER.sub(r"\1", name)
+    return _ADDRESS.sub("", name) if " object at " in name else name
+
+
+def call_stacks(
+    host: Table, rows: Array, source: StackSource = "tree", *, modules_only: bool = True, coarse: bool = False
+) -> Text:
+    """The stack of each row as text; "" for a row of -1. A backward op has the stack of its forward op.
+
+    With `modules_only`, a stack that passes through any `nn.Module` keeps only the modules' names, and `coarse`
+    drops their instance numbers.
+    """
+    forward = forward_rows(host, rows)
+    stacks = stack_frames(host, np.where(forward >= 0, forward, rows), source)
+    texts = (SEPARATOR.join((modules_only and _modules(frames, coarse)) or frames) for frames in stacks.frames)
+    return Text.of(texts)[stacks.codes]
+
+
+def stack_frames(host: Table, rows: Array, source: StackSource = "tree") -> Stacks:
+    """Every frame around each row, where it really ran. `tree` ends with the row itself and omits step marks."""
+    return _tree_frames(host, rows) if source == "tree" else _recorded_frames(host, rows)
+
+
+def forward_rows(host: Table, rows: Array) -> Array:
+    """The forward op that each row computes the gradient of, or -1."""
+    parent, forward = host["parent"], host["forward"].copy()
+    nodes = np.flatnonzero((forward >= 0) & (parent >= 0))
+    # The engine's wrapper around a backward node also reduces and accumulates that node's gradients.
+    nodes = nodes[host.text("name")[parent[nodes]].where(lambda name: name.startswith(_ENGINE_PREFIX))]
+    forward[parent[nodes]] = forward[nodes]
+    return follow(forward, follow(nearest(parent, forward >= 0), rows))
+
+
+def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
+    """One of DIRECTIONS for each row: `bwd` under a linked backward node, else what its outermost telling frame says."""
+    if source == "tree":
+        names, parent = host.text("name"), host["parent"]
+        told = np.array([_direction(name) for name in names.values], np.int32)[names.codes]
+        has_telling_ancestor = follow(nearest(parent, told > 0), parent) >= 0
+        codes = follow(told, follow(nearest(parent, (told > 0) & ~has_telling_ancestor), rows), 0)
+    else:
+        stacks = _recorded_frames(host, rows)
+        first_told = [next(filter(None, map(_direction, frames)), 0) for frames in stacks.frames]
+        codes = np.array(first_told, np.int32)[stacks.codes]
+    codes[forward_rows(host, rows) >= 0] = DIRECTIONS.index("bwd")
+    return Text(codes, DIRECTIONS)
+
+
+def _direction(frame: str) -> int:
+    if ": forward" in frame:
+        return 1
+    if ": backward" in frame or "Backward" in frame:
+        return 2
+    return 3 if "Grad" in frame else 0
+
+
+def _modules(frames: tuple[str, ...], coarse: bool) -> list[str]:
+    return [_module_name(frame, coarse) for frame in frames if frame.startswith(_MODULE_PREFIX)]
+
+
+@lru_cache(maxsize=65_536)
+def _module_name(frame: str, coarse: bool) -> str:
+    name = frame.removeprefix(_MODULE_PREFIX)
+    return _INSTANCE_NUMBER.sub("", name) if coarse else name
+
+
+def _recorded_frames(host: Table, rows: Array) -> Stacks:
+    recorded = host.text("call_stack")
+    owners = follow(nearest(host["parent"], recorded.where(str.strip)), rows)
+    used, codes = np.unique(follow(recorded.codes, owners), return_inverse=True)
+    innermost_first = [recorded.values[code].split(";") if code >= 0 else [] for code in used.tolist()]
+    return Stacks(
+        codes,
+        [tuple(stable_name(name.strip()) for name in reversed(names) if name.strip()) for names in innermost_first],
+    )
+
+
+def _tree_frames(host: Table, rows: Array) -> Stacks:
+    """Give equal paths from the root one number, a level of the tree at a time."""
+    unmarked = nearest(host["parent"], ~host.text("kind").isin("step"))
+    parent, rows = follow(unmarked, host["parent"]), follow(unmarked, rows)
+    names = host.text("name").map(stable_name)
+    name_count = max(len(names.values), 1)
+    paths: list[tuple[str, ...]] = [()]
+    path_of = np.zeros(len(host) + 1, np.int64)  # the extra slot serves a row of -1
+    for level in _levels(parent, rows):
+        pairs, inverse = np.unique(path_of[parent[level]] * name_count + names.codes[level], return_inverse=True)
+        path_of[level] = len(paths) + inverse
+        paths += [(*paths[pair // name_count], names.values[pair % name_count]) for pair in pairs.tolist()]
+    used, codes = np.unique(path_of[rows], return_inverse=True)
+    return Stacks(codes, [paths[path] for path in used.tolist()])
+
+
+def _levels(parent: Array, rows: Array) -> list[Array]:
+    """The rows and all their ancestors, split by depth, roots first."""
+    needed = np.zeros(len(parent) + 1, bool)
+    needed[rows] = True
+    ancestor = np.append(parent, -1)
+    depth = (ancestor >= 0).astype(np.int32)
+    while (ancestor >= 0).any():  # each pass doubles the distance to `ancestor`
+        needed[ancestor[needed]] = True
+        depth += depth[ancestor]
+        ancestor = ancestor[ancestor]
+    found = np.flatnonzero(needed[:-1])
+    return np.split(found[np.argsort(depth[found], kind="stable")], np.cumsum(np.bincount(depth[found]))[:-1])
