@@ -8,7 +8,7 @@ import msgspec
 from time_chart_tool.schema import TABLES, Trace, TraceInfo
 from time_chart_tool.store import parquet
 from time_chart_tool.store.files import atomic, read_json, remove
-from time_chart_tool.store.layout import INFO_FILE, is_complete, table_file
+from time_chart_tool.store.layout import INFO_FILE, REFUSAL_FILE, is_complete, table_file
 from time_chart_tool.table import Table
 
 
@@ -18,7 +18,7 @@ def write_entry(entry: Path, trace: Trace) -> None:
             folder.mkdir()
             for name, table in trace.tables.items():
                 parquet.write_table(folder / table_file(name), table.select(TABLES[name]))
-            (folder / INFO_FILE).write_bytes(msgspec.json.encode(trace.info))
+            (folder / (INFO_FILE if trace.tables else REFUSAL_FILE)).write_bytes(msgspec.json.encode(trace.info))
             if not is_complete(entry):
                 remove(entry)
     except OSError:
@@ -28,7 +28,7 @@ def write_entry(entry: Path, trace: Trace) -> None:
 
 
 def read_info(entry: Path) -> TraceInfo:
-    return read_json(entry / INFO_FILE, TraceInfo)
+    return read_json(entry / (INFO_FILE if (entry / INFO_FILE).exists() else REFUSAL_FILE), TraceInfo)
 
 
 def read_table(entry: str | Path, name: str, columns: Sequence[str] | None = None) -> Table:

@@ -1,0 +1,241 @@
+"""Turns decoded events into columns, chunk by chunk. This is the hot path: each pass over events costs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from time_chart_tool.ingest import dialects
+from time_chart_tool.ingest.events import NO_ARGS, Args, Chunk, Event, integer, integers, to_ns
+from time_chart_tool.table import Array, Table
+
+# What is read from an event. The first four are spans.
+OP, FRAME, CALL, COPY, FLOW, INSTANT, METADATA, SKIP = range(8)
+_SPAN_ROUTES = {"op": OP, "annotation": OP, "frame": FRAME, "runtime": CALL, "kernel": CALL, "mirror": SKIP}
+
+_lane_key = attrgetter("ph", "cat", "pid", "tid")
+_input_texts = attrgetter("input_dims", "input_dims_2021", "input_types", "input_strides", "call_stack")
+INPUT_SEPARATOR = b"\0"  # cannot occur in JSON
+
+_SPAN_DEFAULTS = {
+    "own_id": (0, np.int64),  # `External id`, or a frame's `Python id`
+    "link": (-1, np.int64),  # `correlation`, or an op's `Sequence number`
+    "is_backward": (False, np.bool_),
+    "inputs": (0, np.int32),  # row in `inputs`
+    "bytes": (-1, np.int64),
+    "comm": (-1, np.int32),  # row in `comms`
+}
+
+
+class Lane(NamedTuple):
+    """Events that share these are classified once."""
+
+    phase: str
+    category: str
+    pid: str
+    tid: str
+
+
+class CommArgs(NamedTuple):
+    collective: Any = None
+    in_elements: Any = -1
+    out_elements: Any = -1
+    group_size: Any = -1
+    dtype: Any = ""
+    group: Any = ""
+    group_ranks: Any = ""
+    rank_start: Any = -1
+    rank_stride: Any = -1
+    source_rank: Any = -1
+    destination_rank: Any = -1
+    seq: Any = -1
+
+
+_comm_values = attrgetter(*CommArgs._fields)
+
+
+@dataclass
+class RawTrace:
+    """A trace in columns, in file order and not yet interpreted."""
+
+    lanes: list[Lane]
+    names: list[str]
+    inputs: list[bytes]
+    comms: list[CommArgs]
+    process_names: dict[str, str]
+    spans: dict[str, Array]
+    flows: Table
+    memory: Table
+    skipped: Counter[str]
+    event_count: int
+
+
+class _Interner(defaultdict[Hashable, int]):
+    def __init__(self) -> None:
+        super().__init__(count().__next__)
+
+    def codes(self, values: Iterable[Hashable], length: int) -> Array:
+        return np.fromiter(map(self.__getitem__, values), np.int32, length)
+
+
+class _Parts(defaultdict[str, list[Array]]):
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def add(self, **columns: Array) -> None:
+        for name, column in columns.items():
+            self[name].append(column)
+
+    def joined(self) -> dict[str, Array]:
+        # One column at a time, so that memory never holds the table twice.
+        return {name: np.concatenate(self.pop(name)) for name in list(self)}
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._lane_codes, self._names, self._inputs, self._flow_ids = (_Interner() for _ in range(4))
+        self._lanes: list[Lane] = []
+        self._routes = np.zeros(0, np.int8)
+        self._lane_counts = np.zeros(0, np.int64)
+        self._comms: list[CommArgs] = []
+        self._process_names: dict[str, str] = {}
+        self._spans, self._flows, self._memory = _Parts(), _Parts(), _Parts()
+        self._inputs[INPUT_SEPARATOR.join(_input_texts(NO_ARGS))]
+
+    def add(self, chunk: Chunk) -> None:
+        events = chunk.events
+        lane = self._lane_codes.codes(map(_lane_key, events), len(events))
+        self._route_new_lanes()
+        self._lane_counts += np.bincount(lane, minlength=len(self._lanes))
+        route = self._routes[lane]
+
+        for event in _pick(events, np.flatnonzero(route == METADATA)):
+            if event.name == "process_name" and event.args:
+                # The greatest, so that the order of events cannot matter.
+                pid = str(event.pid)
+                self._process_names[pid] = max(str(event.args.name), self._process_names.get(pid, ""))
+        memory_rows = [row for row in np.flatnonzero(route == INSTANT).tolist() if _is_memory(events[row])]
+        timed = [np.flatnonzero(route <= COPY), np.flatnonzero(route == FLOW), np.array(memory_rows, np.int64)]
+        rows = np.concatenate(timed)
+        picked = _pick(events, rows)
+        lane, start_ns = lane[rows], chunk.starts_ns(rows, picked)
+        flows = slice(len(timed[0]), len(timed[0]) + len(timed[1]))
+        spans, memory = slice(flows.start), slice(flows.stop, None)
+
+        self._add_spans(picked[spans], route[timed[0]], lane=lane[spans], start_ns=start_ns[spans])
+        if picked[flows] or not self._flows:
+            ids = self._flow_ids.codes(((event.cat, str(event.id)) for event in picked[flows]), len(timed[1]))
+            self._flows.add(lane=lane[flows], time_ns=start_ns[flows], id=ids)
+        if picked[memory] or not self._memory:
+            args = [event.args or NO_ARGS for event in picked[memory]]
+            fields = ("allocated_bytes", "total_allocated", "device_type", "device_id")
+            self._memory.add(lane=lane[memory], time_ns=start_ns[memory], **{f: integers(args, f) for f in fields})
+
+    def finish(self) -> RawTrace:
+        if not self._spans:
+            self.add(Chunk(b"[]", []))
+        memory = Table(self._memory.joined())
+        skipped: Counter[str] = Counter()
+        for lane, route, lane_count in zip(self._lanes, self._routes, self._lane_counts.tolist(), strict=True):
+            if route > COPY:
+                skipped[_describe_skipped(lane)] += lane_count
+        skipped["other"] -= len(memory)
+        return RawTrace(
+            lanes=self._lanes,
+            names=["" if name is None else str(name) for name in self._names],
+            inputs=list(self._inputs),  # type: ignore[arg-type]
+            comms=self._comms,
+            process_names=self._process_names,
+            spans=self._spans.joined(),
+            flows=Table(self._flows.joined()),
+            memory=memory,
+            skipped=skipped,
+            event_count=int(self._lane_counts.sum()),
+        )
+
+    def _route_new_lanes(self) -> None:
+        if len(self._lane_codes) > len(self._lanes):
+            keys: list[Any] = list(self._lane_codes)[len(self._lanes) :]
+            new = [Lane(phase, category or "", str(pid), str(tid)) for phase, category, pid, tid in keys]
+            self._lanes += new
+            self._routes = np.append(self._routes, np.array([_route(*lane[:2]) for lane in new], np.int8))
+            self._lane_counts = np.append(self._lane_counts, np.zeros(len(new), np.int64))
+
+    def _add_spans(self, events: list[Event], route: Array, **known: Array) -> None:
+        columns = {name: np.full(len(events), value, dtype) for name, (value, dtype) in _SPAN_DEFAULTS.items()}
+        for each in (OP, FRAME, CALL, COPY):
+            rows = np.flatnonzero(route == each)
+            if args := [events[row].args or NO_ARGS for row in rows.tolist()]:
+                for name, values in self._read_args(each, args).items():
+                    columns[name][rows] = values
+        self._spans.add(
+            name=self._names.codes([event.name for event in events], len(events)),
+            dur_ns=to_ns([event.dur for event in events]),
+            **known,
+            **columns,
+        )
+
+    def _read_args(self, route: int, args: list[Args]) -> dict[str, Array]:
+        if route == FRAME:
+            return {"own_id": integers(args, "python_id")}
+        columns = {"own_id": integers(args, "external_id")}
+        if not columns["own_id"].all():
+            columns["own_id"] = np.maximum(columns["own_id"], integers(args, "external_id_2021"))
+        if route == OP:
+            columns["link"] = integers(args, "sequence")
+            columns["is_backward"] = integers(args, "forward_thread") > 0
+            columns["inputs"] = self._inputs.codes(map(INPUT_SEPARATOR.join, map(_input_texts, args)), len(args))
+        else:
+            columns["link"] = integers(args, "correlation")
+        if route == COPY:
+            columns["bytes"] = np.array([_copied_bytes(each) for each in args], np.int64)
+        if comm_rows := [row for row, each in enumerate(args) if each.collective is not None]:
+            columns["comm"] = np.full(len(args), -1, np.int32)
+            columns["comm"][comm_rows] = len(self._comms) + np.arange(len(comm_rows))
+            self._comms += (CommArgs(*_comm_values(args[row])) for row in comm_rows)
+        return columns
+
+
+def _pick(events: Sequence[Event], rows: Array) -> list[Event]:
+    return [events[row] for row in rows.tolist()]
+
+
+def _is_memory(event: Event) -> bool:
+    return event.name == dialects.MEMORY_EVENT
+
+
+@cache
+def _route(phase: str, category: str) -> int:
+    if phase == "E":
+        return FRAME  # Its category may be absent, and only its time is needed.
+    if phase in ("X", "B"):
+        route = _SPAN_ROUTES.get(dialects.role_of_category(category), COPY)
+        return FRAME if route == SKIP and phase == "B" else route
+    if phase in ("s", "f"):
+        return FLOW if category in (dialects.BACKWARD_FLOW, dialects.LAUNCH_FLOW) else SKIP
+    return {"i": INSTANT, "I": INSTANT, "M": METADATA}.get(phase, SKIP)
+
+
+def _describe_skipped(lane: Lane) -> str:
+    return {"X": "mirror", "s": "flow", "t": "flow", "f": "flow", "M": "metadata"}.get(lane.phase, "other")
+
+
+class _Extra(msgspec.Struct):
+    bytes: Any = None
+
+
+def _copied_bytes(args: Args) -> int:
+    if args.copied_bytes is not None:
+        return integer(args.copied_bytes)
+    if args.extra and (extra := bytes(args.extra)).startswith(b"{"):
+        try:
+            return integer(msgspec.json.decode(extra, type=_Extra).bytes)
+        except ValueError:
+            return -1
+    return integer(args.size)

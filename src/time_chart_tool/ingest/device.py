@@ -1,0 +1,97 @@
+"""The device table: kernels, copies and fills, linked to the calls and ops that launched them."""
+
+import numpy as np
+
+from time_chart_tool.analysis.nesting import nearest
+from time_chart_tool.ingest import dialects
+from time_chart_tool.ingest.columns import RawTrace
+from time_chart_tool.ingest.dialects import Classifier
+from time_chart_tool.ingest.host import enclosing, flow_ends, look_up
+from time_chart_tool.ingest.spans import Threads
+from time_chart_tool.table import Array, Table, Text, follow
+
+# Kernels of one stream overlap by microseconds, and the branches of a replayed graph by their own length.
+# One that outlasts the next kernel's whole run by this much has a wrong duration.
+OUTLAST_LIMIT_NS = 50_000_000
+
+
+def build_device(
+    raw: RawTrace, roles: Text, rows: Array, impossible: Array, threads: Threads, classifier: Classifier
+) -> Table:
+    """Build the table, without its links, from these rows of `raw.spans`."""
+    spans = Table(raw.spans).take(rows)
+    thread = threads.of_lane[spans["lane"]]
+    kind, name = roles[rows].sorted(), Text(spans["name"], raw.names).map(str).sorted()
+    says_comm = np.array([str(comm.collective) not in ("wait", "") for comm in raw.comms], bool)
+    device = spans.assign(
+        kind=kind,
+        name=name,
+        thread=thread,
+        device=threads.pid[thread].sorted(),
+        stream=threads.tid.map(lambda tid: tid.removeprefix("stream "))[thread].sorted(),
+        start_ns=np.maximum(spans["start_ns"], np.where(impossible[rows], 0, spans["start_ns"])),
+        dur_ns=np.maximum(spans["dur_ns"], 0),
+        is_comm=kind.isin("kernel") & (follow(says_comm, spans["comm"], False) | name.where(classifier.is_comm)),
+        suspect=impossible[rows],
+    )
+    device = device.take(np.lexsort((name.codes, device["dur_ns"], device["link"], thread, device["start_ns"])))
+    return device.assign(suspect=device["suspect"] | _outlasts_its_successor(device))
+
+
+def link_device(device: Table, host: Table, raw: RawTrace, threads: Threads) -> Table:
+    calls = np.flatnonzero(host.text("kind").isin("runtime") & (host["link"] > 0))
+    launch = follow(calls, look_up(host["link"][calls], device["link"])).astype(np.int32)
+    launch_start_ns, launch_dur_ns = follow(host["start_ns"], launch), follow(host["dur_ns"], launch, 0)
+    # The middle of the call, because its ends may be rounded past those of its op.
+    site = enclosing(host, follow(host["thread"], launch), launch_start_ns + launch_dur_ns // 2)
+
+    starts, finishes = flow_ends(raw, dialects.LAUNCH_FLOW)
+    if len(starts):
+        flow = _flow_into(device, threads.of_lane[finishes["lane"]], finishes["time_ns"])
+        rows = np.flatnonzero((flow >= 0) & (launch < 0))
+        starts = starts.take(flow[rows])
+        site[rows] = launch[rows] = enclosing(host, threads.of_lane[starts["lane"]], starts["time_ns"])
+        launch_start_ns[rows] = np.where(launch[rows] >= 0, starts["time_ns"], -1)
+
+    is_op = host.text("kind").isin("op")
+    op = follow(nearest(host["parent"], is_op), site)
+    if (op < 0).any():
+        op = np.where(op < 0, _op_by_external_id(device, host, is_op, launch_start_ns), op)
+    first_correlation = host["link"][calls].min() if len(calls) else 0
+    return device.assign(
+        launch=launch,
+        launch_start_ns=launch_start_ns,
+        launch_end_ns=launch_start_ns + launch_dur_ns,
+        op=op.astype(np.int32),
+        predates_recording=(launch < 0) & (op < 0) & (device["link"] > 0) & (device["link"] < first_correlation),
+    )
+
+
+def _outlasts_its_successor(device: Table) -> Array:
+    rows = np.flatnonzero(device.text("kind").isin("kernel") & ~device["suspect"])
+    rows = rows[np.argsort(device["thread"][rows], kind="stable")]
+    end_ns = device["start_ns"][rows] + device["dur_ns"][rows]
+    # Sends and receives that were issued together run side by side, and either may wait long for its peer.
+    same_batch = device["is_comm"][rows[:-1]] & device["is_comm"][rows[1:]]
+    outlasts = np.zeros(len(device), bool)
+    outlasts[rows[:-1]] = (np.diff(device["thread"][rows]) == 0) & (-np.diff(end_ns) > OUTLAST_LIMIT_NS) & ~same_batch
+    return outlasts
+
+
+def _flow_into(device: Table, thread: Array, time_ns: Array) -> Array:
+    """For each device event, find the flow that finishes at its start."""
+    times_ns, time_codes = np.unique(np.append(time_ns, device["start_ns"]), return_inverse=True)
+    keys = np.append(thread, device["thread"]).astype(np.int64) * len(times_ns) + time_codes
+    return look_up(keys[: len(thread)], keys[len(thread) :])
+
+
+def _op_by_external_id(device: Table, host: Table, is_op: Array, launch_start_ns: Array) -> Array:
+    """Name the op where the launch was lost, or was recorded under another id for its thread."""
+    ops = np.flatnonzero(is_op & (host["own_id"] > 0))
+    op = follow(ops, look_up(host["own_id"][ops], device["own_id"]))
+    start_ns = follow(host["start_ns"], op)
+    end_ns = start_ns + follow(host["dur_ns"], op, 0)
+    # Many files fill the id with the correlation, which then matches an unrelated op.
+    plausible = (device["own_id"] != device["link"]) & (start_ns <= device["start_ns"])
+    plausible &= (launch_start_ns == -1) | ((start_ns <= launch_start_ns) & (launch_start_ns <= end_ns))
+    return np.where(plausible, op, -1)

@@ -1,0 +1,139 @@
+"""The fields of an event that are decoded. All others are skipped without building Python objects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct, field
+
+from time_chart_tool.table import Array
+
+NO_TIME = np.iinfo(np.int64).min
+# Sums and differences of two such times still fit int64. As an epoch time this is the year 2096.
+MAX_TIME_US = 4e15
+# From here on, float64 no longer holds three decimals.
+EXACT_FLOAT_US = 2.0**43
+
+ABSENT = Raw(b"")
+
+
+class Args(Struct, frozen=True, gc=False):
+    """Typed as Any, because producers disagree on types and an odd arg must not cost its event."""
+
+    external_id: Any = field(name="External id", default=0)
+    correlation: Any = 0
+    python_id: Any = field(name="Python id", default=0)
+    sequence: Any = field(name="Sequence number", default=-1)
+    forward_thread: Any = field(name="Fwd thread id", default=0)
+    input_types: Raw = field(name="Input type", default=ABSENT)
+    input_strides: Raw = field(name="Input Strides", default=ABSENT)
+    input_dims: Raw = field(name="Input Dims", default=ABSENT)
+    input_dims_2021: Raw = field(name="Input dims", default=ABSENT)
+    external_id_2021: Any = field(name="external id", default=0)
+    call_stack: Raw = field(name="Call stack", default=ABSENT)
+    name: Any = ""
+    copied_bytes: Any = field(name="bytes", default=None)
+    size: Any = None
+    extra: Raw = ABSENT
+    collective: Any = field(name="Collective name", default=None)
+    in_elements: Any = field(name="In msg nelems", default=-1)
+    out_elements: Any = field(name="Out msg nelems", default=-1)
+    group_size: Any = field(name="Group size", default=-1)
+    dtype: Any = ""
+    group: Any = field(name="Process Group Name", default="")
+    group_ranks: Any = field(name="Process Group Ranks", default="")
+    rank_start: Any = field(name="Global rank start", default=-1)
+    rank_stride: Any = field(name="Global rank stride", default=-1)
+    source_rank: Any = field(name="Src Rank", default=-1)
+    destination_rank: Any = field(name="Dst Rank", default=-1)
+    seq: Any = field(name="Seq", default=-1)
+    allocated_bytes: Any = field(name="Bytes", default=0)
+    total_allocated: Any = field(name="Total Allocated", default=-1)
+    device_type: Any = field(name="Device Type", default=-1)
+    device_id: Any = field(name="Device Id", default=-1)
+
+
+NO_ARGS = Args()
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: str | int | None = ""
+    pid: int | str | None = 0
+    tid: int | str | None = 0
+    ts: int | float | None = None
+    dur: int | float | None = None
+    args: Args | None = None
+    id: int | float | str | None = None
+
+
+class _ExactStart(Struct, gc=False):
+    ts: Decimal | None = None
+
+
+# Not strict, because Ascend writes numbers as strings.
+_decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+_decode_exact_starts = msgspec.json.Decoder(list[_ExactStart]).decode
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some consecutive events, with the JSON array that they came from."""
+
+    text: bytes
+    events: list[Event]
+
+    @classmethod
+    def decode(cls, events_text: bytes | memoryview) -> "Chunk | None":
+        """Decode comma-separated events, or return None if any of the text is not one."""
+        text = b"".join((b"[", events_text, b"]"))
+        try:
+            return cls(text, _decode_events(text))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+
+    def starts_ns(self, rows: Array, events: Sequence[Event]) -> Array:
+        """Give the exact `ts` of `events`, which are these rows of the chunk."""
+        starts_us = [event.ts for event in events]
+        starts_ns = to_ns(starts_us)
+        if len(rows) and starts_ns.max() >= EXACT_FLOAT_US * 1000 and float in set(map(type, starts_us)):
+            exact = _decode_exact_starts(self.text)
+            known = starts_ns != NO_TIME
+            starts_ns[known] = [round((exact[row].ts or 0) * 1000) for row in rows[known].tolist()]
+        return starts_ns
+
+
+def to_ns(values_us: Sequence[float | None]) -> Array:
+    """Convert microseconds, giving NO_TIME for a value that is absent or out of range."""
+    try:
+        times_us = np.fromiter(values_us, np.float64, len(values_us))
+    except (TypeError, OverflowError):
+        times_us = np.array([np.nan if us is None or abs(us) > MAX_TIME_US else us for us in values_us], np.float64)
+    unknown = ~(np.abs(times_us) <= MAX_TIME_US)
+    times_us[unknown] = 0
+    # The whole part goes separately: multiplying it by 1000 as a float would lose nanoseconds.
+    whole_us = np.floor(times_us)
+    times_ns: Array = whole_us.astype(np.int64) * 1000 + np.rint((times_us - whole_us) * 1000).astype(np.int64)
+    times_ns[unknown] = NO_TIME
+    return times_ns
+
+
+def integer(value: object, absent: int = -1) -> int:
+    try:
+        number: int = int(value)  # type: ignore[call-overload]
+    except (TypeError, ValueError, OverflowError):
+        return absent
+    return number if abs(number) < 1 << 63 else absent
+
+
+def integers(args: Sequence[Args], name: str) -> Array:
+    get: Callable[[Args], Any] = attrgetter(name)
+    try:
+        return np.fromiter(map(get, args), np.int64, len(args))
+    except (TypeError, ValueError, OverflowError):
+        return np.array([integer(get(item), get(NO_ARGS)) for item in args], np.int64)

@@ -1,0 +1,156 @@
+"""Reads one trace file into the tables of `schema`."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from time_chart_tool.analysis.intervals import union_ns
+from time_chart_tool.config.reading import ReadSettings
+from time_chart_tool.errors import BadTraceError, NotATraceError
+from time_chart_tool.ingest import dialects, spans
+from time_chart_tool.ingest.collectives import build_collectives
+from time_chart_tool.ingest.columns import Collector, RawTrace
+from time_chart_tool.ingest.device import build_device, link_device
+from time_chart_tool.ingest.events import NO_TIME
+from time_chart_tool.ingest.header import read_header
+from time_chart_tool.ingest.host import build_host, enclosing
+from time_chart_tool.ingest.realign import realign_sources
+from time_chart_tool.ingest.scanner import TOO_DEEP
+from time_chart_tool.ingest.source import MIB, Source
+from time_chart_tool.ingest.splitter import CHUNK_BYTES, Splitter
+from time_chart_tool.ingest.steps import assign_steps
+from time_chart_tool.schema import KernelTotals, Trace, TraceInfo
+from time_chart_tool.table import Table
+
+
+def read_trace(path: Path, settings: ReadSettings, chunk_bytes: int = CHUNK_BYTES) -> Trace:
+    """Read what the file holds. A file with nothing usable gives no tables, and its info says why."""
+    source = Source(path, settings.limits)
+    try:
+        return _read(source, settings, chunk_bytes)
+    except NotATraceError as error:
+        info = TraceInfo("not_a_trace", str(error))
+    except BadTraceError as error:
+        info = TraceInfo("unusable", str(error))
+    except RecursionError:
+        info = TraceInfo("unusable", TOO_DEEP)
+    except (PermissionError, FileNotFoundError) as error:
+        info = TraceInfo("unusable", f"it cannot be opened: {error.strerror}")
+    if source.fault:
+        info = TraceInfo("unusable", f"it {source.fault} before its first whole event. Copy or record it again")
+    return Trace(info, {})
+
+
+def _read(source: Source, settings: ReadSettings, chunk_bytes: int) -> Trace:
+    splitter = Splitter(source, settings.limits.max_event_mib * MIB, chunk_bytes)
+    collector = Collector()
+    for chunk in splitter:
+        collector.add(chunk)
+    raw = collector.finish()
+    info = read_header(splitter.metadata)
+    info.truncated = splitter.truncated
+    info.dialect = dialects.name_dialect({*(lane.category for lane in raw.lanes), *raw.process_names.values()})
+
+    counts = Counter({"read": raw.event_count + splitter.damaged_count, "damaged": splitter.damaged_count})
+    tables = _build_tables(raw, dialects.Classifier(settings.patterns), info, counts)
+    info.counts = dict(sorted((+counts).items()))
+    faults = _list_faults(info, tables["device"], source.fault)
+    if not len(tables["host"]) and not len(tables["device"]):
+        raise BadTraceError("; ".join(["it has no usable timed events", *faults]) + ". Record it again")
+    if faults:
+        info.status, info.reason = "partial", "; ".join(faults)
+
+    steps = tables["steps"]
+    info.step_marks = [number for number in steps["number"].tolist() if number >= 0]
+    info.start_ns, info.end_ns = int(steps["start_ns"][0]), int(steps["end_ns"][-1])
+    info.kernels = _total_kernels(tables["device"])
+    info.notes += _list_lacks(raw, info, tables["host"])
+    return Trace(info, tables)
+
+
+def _build_tables(
+    raw: RawTrace, classifier: dialects.Classifier, info: TraceInfo, counts: Counter[str]
+) -> dict[str, Table]:
+    threads = spans.Threads.of(raw)
+    spans.close_open_spans(raw, threads)
+    roles = spans.find_roles(raw, classifier)
+    on_host, on_device = roles.isin(*dialects.HOST_ROLES), roles.isin(*dialects.DEVICE_ROLES)
+    kept = on_host | on_device
+    impossible = np.zeros(len(roles), bool)
+    impossible[kept] = spans.find_impossible(raw.spans["start_ns"][kept], raw.spans["dur_ns"][kept])
+    if note := realign_sources(raw, roles, kept & ~impossible):
+        info.notes.append(note)
+
+    device = build_device(raw, roles, np.flatnonzero(on_device), impossible, threads, classifier)
+    host = build_host(raw, roles, np.flatnonzero(on_host & ~impossible), threads)
+    steps, host, device = assign_steps(host, link_device(device, host, raw, threads))
+    memory = _build_memory(raw, host, threads)
+
+    counts.update(raw.skipped)
+    for role, role_count in zip(spans.ROLES, np.bincount(roles.codes[~kept]).tolist(), strict=False):
+        counts["other" if role == "unknown" else role] += role_count
+    counts.update(host=len(host), device=len(device), memory=len(memory))
+    counts["impossible"] = int((on_host & impossible).sum()) + len(raw.memory) - len(memory)
+    collectives = build_collectives(host, device, raw.comms, info)
+    return {"host": host, "device": device, "steps": steps, "collectives": collectives, "memory": memory}
+
+
+def _build_memory(raw: RawTrace, host: Table, threads: spans.Threads) -> Table:
+    memory = raw.memory.take(raw.memory["time_ns"] != NO_TIME)
+    thread = threads.of_lane[memory["lane"]]
+    memory = memory.assign(bytes=memory["allocated_bytes"], host_row=enclosing(host, thread, memory["time_ns"]))
+    keys = ("time_ns", "host_row", "device_type", "device_id", "bytes", "total_allocated")
+    return memory.take(np.lexsort([memory[key] for key in reversed(keys)]))
+
+
+def _total_kernels(device: Table) -> KernelTotals:
+    kernels = device.select(["start_ns", "dur_ns", "is_comm", "suspect", "op"]).take(device.text("kind").isin("kernel"))
+    start_ns, dur_ns, suspect = kernels["start_ns"], kernels["dur_ns"], kernels["suspect"]
+    compute_ns, busy_ns = (
+        union_ns(start_ns[rows], start_ns[rows] + dur_ns[rows]) for rows in (~suspect & ~kernels["is_comm"], ~suspect)
+    )
+    # A wrong duration can be an epoch time, and a few of those would overflow int64.
+    suspect_ns = sum(dur_ns[suspect].tolist())
+    unlinked = kernels["op"] < 0
+    return KernelTotals(
+        count=len(kernels),
+        time_ns=int(dur_ns[~suspect].sum()) + suspect_ns,
+        compute_ns=compute_ns,
+        exposed_comm_ns=busy_ns - compute_ns,
+        unlinked_count=int(unlinked.sum()),
+        unlinked_ns=sum(dur_ns[unlinked].tolist()),
+        suspect_count=int(suspect.sum()),
+        suspect_ns=suspect_ns,
+    )
+
+
+def _list_faults(info: TraceInfo, device: Table, stream_fault: str) -> list[str]:
+    faults = []
+    if info.truncated:
+        whole_count = info.counts.get("read", 0) - info.counts.get("damaged", 0)
+        faults.append(f"it {stream_fault or 'is cut short'} (truncated) after {whole_count:,} whole events")
+    if damaged := info.counts.get("damaged"):
+        faults.append(f"{damaged:,} damaged event(s) did not parse and were left out")
+    if impossible := info.counts.get("impossible"):
+        faults.append(f"{impossible:,} host event(s) with an impossible or missing time were left out")
+    if suspect := int(device["suspect"].sum()):
+        faults.append(
+            f"{suspect:,} device event(s) have an impossible time (ts 0, a negative dur, or an overlap far past the "
+            "next kernel on their stream) and count in totals, but not in budgets or verdicts"
+        )
+    return faults
+
+
+def _list_lacks(raw: RawTrace, info: TraceInfo, host: Table) -> list[str]:
+    assert info.kernels is not None
+    notes = []
+    if not info.kernels.count:
+        counters_only = any(lane.category == dialects.COUNTER_RANGE for lane in raw.lanes)
+        cause = " (it was recorded with hardware counters, which replace kernel times)" if counters_only else ""
+        notes.append(f"No device kernels{cause}: kernel totals are zero, and results rest on host time.")
+    elif not host.text("kind").isin("op").any():
+        notes.append("No host ops: kernels cannot be linked to ops.")
+    if not info.step_marks:
+        notes.append("No ProfilerStep marks: the whole file counts as one step.")
+    return notes

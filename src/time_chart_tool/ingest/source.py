@@ -1,0 +1,78 @@
+"""The decompressed bytes of a trace, block by block and within the size limits."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from xopen import xopen
+
+from time_chart_tool.config.reading import Limits
+from time_chart_tool.errors import BadTraceError
+
+MIB = 1 << 20
+# Small, because a decompressor that meets damage drops the block that it was filling.
+READ_BYTES = 1 << 16
+EXPANSION_CHECKED_PAST_BYTES = 128 * MIB
+
+
+class Source:
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._path = path
+        self._limits = limits
+        self.fault = ""
+        """Why the bytes ended early, if they did."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Yield UTF-8, without a byte order mark."""
+        blocks = self._decompressed()
+        first = next(blocks, b"")
+        encoding = json.detect_encoding(first)
+        if encoding.startswith("utf-8"):
+            yield first.removeprefix(codecs.BOM_UTF8)
+            yield from blocks
+        else:
+            decode = codecs.getincrementaldecoder(encoding)("replace").decode
+            yield decode(first).encode()
+            yield from (decode(block).encode() for block in blocks)
+
+    def _decompressed(self) -> Iterator[bytes]:
+        # Opened by descriptor, so that the content names the compression and a wrong suffix does no harm.
+        with open(os.open(self._path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:
+            size_bytes = 0
+            while True:
+                try:
+                    block = stream.read1(READ_BYTES)  # type: ignore[attr-defined]
+                except Exception as error:
+                    self._end_early(error)
+                    return
+                if not block:
+                    return
+                size_bytes += len(block)
+                self._check_size(size_bytes, file.tell())
+                yield block
+
+    def _end_early(self, error: Exception) -> None:
+        # Each decompressor has its own exception classes; a failing disk is told apart by its errno.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise error
+        if re.search("CRC|checksum", str(error)):
+            raise BadTraceError(
+                "its compressed data fails its checksum, so none of its values can be trusted. "
+                "Copy it again, and give each rank a path of its own"
+            )
+        self.fault = "is cut short" if isinstance(error, EOFError) else f"has corrupt compressed data ({error})"
+
+    def _check_size(self, size_bytes: int, compressed_bytes: int) -> None:
+        if size_bytes > self._limits.max_trace_mib * MIB:
+            raise BadTraceError(
+                f"it holds more than the limit of {self._limits.max_trace_mib} MiB. "
+                "Record fewer steps, or raise reading.limits.max_trace_mib"
+            )
+        if size_bytes > max(EXPANSION_CHECKED_PAST_BYTES, self._limits.max_expansion * compressed_bytes):
+            raise BadTraceError(
+                f"it expands to more than the limit of {self._limits.max_expansion} times its compressed size, which "
+                "no real trace does. If it is one, decompress it or raise reading.limits.max_expansion"
+            )
