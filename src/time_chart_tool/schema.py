@@ -5,11 +5,12 @@ Links between tables are row numbers. An absent number or link is -1, and absent
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from time_chart_tool.table import Table
+if TYPE_CHECKING:
+    from time_chart_tool.table import Table
 
 STORE_VERSION = 1
 
@@ -46,6 +47,7 @@ TABLES: dict[str, dict[str, str]] = {
         "op": "int32",  # host row of the innermost op around the launch
         "step": "int32",  # steps row of the launch; -1 before the first mark
         "bytes": "int64",  # of a copy or fill
+        "grid": "text",  # a kernel's launch grid, as compact JSON
         "is_comm": "bool",
         "suspect": "bool",  # an impossible time: counted in totals, kept out of budgets and verdicts
     },
@@ -145,7 +147,14 @@ class TraceInfo(Struct):
 @dataclass(frozen=True)
 class Trace:
     info: TraceInfo
-    tables: dict[str, Table]
+    tables: "dict[str, Table]"
+
+
+class Extracted(Struct):
+    path: str
+    entry: str
+    info: TraceInfo
+    was_parsed: bool
 
 
 class Problem(Struct):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn, get_type_hints
+from typing import Literal, NoReturn, get_origin, get_type_hints
 
 import msgspec
 
@@ -30,4 +30,6 @@ def run_stage(stage: Callable[..., object]) -> NoReturn:
 def _convert(text: str, kind: type) -> object:
     if kind in (Path, str):
         return kind(text)
+    if get_origin(kind) is Literal:
+        return text
     return msgspec.json.decode(text, type=kind, dec_hook=lambda custom, value: custom(value))

@@ -15,9 +15,9 @@ from time_chart_tool.ingest import dialects
 from time_chart_tool.ingest.events import NO_ARGS, Args, Chunk, Event, integer, integers, to_ns
 from time_chart_tool.table import Array, Table
 
-# What is read from an event. The first four are spans.
-OP, FRAME, CALL, COPY, FLOW, INSTANT, METADATA, SKIP = range(8)
-_SPAN_ROUTES = {"op": OP, "annotation": OP, "frame": FRAME, "runtime": CALL, "kernel": CALL, "mirror": SKIP}
+# What is read from an event. The first five are spans.
+OP, FRAME, CALL, KERNEL, COPY, FLOW, INSTANT, METADATA, SKIP = range(9)
+_SPAN_ROUTES = {"op": OP, "annotation": OP, "frame": FRAME, "runtime": CALL, "kernel": KERNEL, "mirror": SKIP}
 
 _lane_key = attrgetter("ph", "cat", "pid", "tid")
 _input_texts = attrgetter("input_dims", "input_dims_2021", "input_types", "input_strides", "call_stack")
@@ -27,7 +27,7 @@ _SPAN_DEFAULTS = {
     "own_id": (0, np.int64),  # `External id`, or a frame's `Python id`
     "link": (-1, np.int64),  # `correlation`, or an op's `Sequence number`
     "is_backward": (False, np.bool_),
-    "inputs": (0, np.int32),  # row in `inputs`
+    "inputs": (0, np.int32),  # an op's row in `inputs`, or a kernel's in `grids`
     "bytes": (-1, np.int64),
     "comm": (-1, np.int32),  # row in `comms`
 }
@@ -67,6 +67,7 @@ class RawTrace:
     lanes: list[Lane]
     names: list[str]
     inputs: list[bytes]
+    grids: list[bytes]
     comms: list[CommArgs]
     process_names: dict[str, str]
     spans: dict[str, Array]
@@ -99,7 +100,7 @@ class _Parts(defaultdict[str, list[Array]]):
 
 class Collector:
     def __init__(self) -> None:
-        self._lane_codes, self._names, self._inputs, self._flow_ids = (_Interner() for _ in range(4))
+        self._lane_codes, self._names, self._inputs, self._grids, self._flow_ids = (_Interner() for _ in range(5))
         self._lanes: list[Lane] = []
         self._routes = np.zeros(0, np.int8)
         self._lane_counts = np.zeros(0, np.int64)
@@ -107,6 +108,7 @@ class Collector:
         self._process_names: dict[str, str] = {}
         self._spans, self._flows, self._memory = _Parts(), _Parts(), _Parts()
         self._inputs[INPUT_SEPARATOR.join(_input_texts(NO_ARGS))]
+        self._grids[b""]
 
     def add(self, chunk: Chunk) -> None:
         events = chunk.events
@@ -150,6 +152,7 @@ class Collector:
             lanes=self._lanes,
             names=["" if name is None else str(name) for name in self._names],
             inputs=list(self._inputs),  # type: ignore[arg-type]
+            grids=list(self._grids),  # type: ignore[arg-type]
             comms=self._comms,
             process_names=self._process_names,
             spans=self._spans.joined(),
@@ -169,7 +172,7 @@ class Collector:
 
     def _add_spans(self, events: list[Event], route: Array, **known: Array) -> None:
         columns = {name: np.full(len(events), value, dtype) for name, (value, dtype) in _SPAN_DEFAULTS.items()}
-        for each in (OP, FRAME, CALL, COPY):
+        for each in (OP, FRAME, CALL, KERNEL, COPY):
             rows = np.flatnonzero(route == each)
             if args := [events[row].args or NO_ARGS for row in rows.tolist()]:
                 for name, values in self._read_args(each, args).items():
@@ -193,6 +196,8 @@ class Collector:
             columns["inputs"] = self._inputs.codes(map(INPUT_SEPARATOR.join, map(_input_texts, args)), len(args))
         else:
             columns["link"] = integers(args, "correlation")
+        if route == KERNEL:
+            columns["inputs"] = self._grids.codes([bytes(each.grid) for each in args], len(args))
         if route == COPY:
             columns["bytes"] = np.array([_copied_bytes(each) for each in args], np.int64)
         if comm_rows := [row for row, each in enumerate(args) if each.collective is not None]:

@@ -27,6 +27,7 @@ def build_device(
         kind=kind,
         name=name,
         thread=thread,
+        grid=Text.of(b"".join(grid.split()).decode(errors="replace") for grid in raw.grids)[spans["inputs"]].sorted(),
         device=threads.pid[thread].sorted(),
         stream=threads.tid.map(lambda tid: tid.removeprefix("stream "))[thread].sorted(),
         start_ns=np.maximum(spans["start_ns"], np.where(impossible[rows], 0, spans["start_ns"])),

@@ -38,6 +38,7 @@ class Args(Struct, frozen=True, gc=False):
     name: Any = ""
     copied_bytes: Any = field(name="bytes", default=None)
     size: Any = None
+    grid: Raw = ABSENT
     extra: Raw = ABSENT
     collective: Any = field(name="Collective name", default=None)
     in_elements: Any = field(name="In msg nelems", default=-1)

@@ -35,10 +35,15 @@ class Discovery(Struct):
     notes: list[str]
 
 
-def discover(traces: str | Path | Sequence[str | Path], attempt: int | None = None) -> Discovery:
-    """List the files of one attempt under some files, folders or globs, sorted by path."""
+def discover(
+    traces: str | Path | Sequence[str | Path], attempt: int | None = None, without: Path | None = None
+) -> Discovery:
+    """List the files of one attempt under some files, folders or globs, sorted by path.
+
+    `without` is a folder of our own outputs, which may lie among the traces.
+    """
     places = [str(traces)] if isinstance(traces, str | Path) else list(map(str, traces))
-    paths = sorted({path for place in places for path in _find(place)})
+    paths = sorted({path for place in places for path in _find(place, without)})
     attempts = sorted({executor.attempt for path in paths if (executor := executor_of(path))})
     if attempt is not None and attempt not in (attempts or [0]):
         found = f"it has attempts {', '.join(map(str, attempts))}" if attempts else "it is not a pod folder"
@@ -60,7 +65,7 @@ def executor_of(path: str) -> Executor | None:
     return found and Executor(int(found["node"]), int(found["attempt"]))
 
 
-def _find(place: str) -> list[str]:
+def _find(place: str, without: Path | None) -> list[str]:
     if not place.strip():
         raise UsageError("The path to the traces is empty.")
     path = Path(os.path.normpath(Path(place).expanduser().absolute()))
@@ -75,7 +80,7 @@ def _find(place: str) -> list[str]:
         matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
     else:
         raise UsageError(f"{place} does not exist" + ("." if place == str(path) else f" (looked for {path})."))
-    seen: set[str] = set()
+    seen = {os.path.realpath(without)} - set(map(os.path.realpath, matches)) if without else set()
     files = [file for match in sorted(matches) for file in _walk(match, seen) if TRACE_NAME.search(file)]
     if not files:
         raise UsageError(f"{place} holds no traces: no .json, .json.gz or .json.zst file was found there.")

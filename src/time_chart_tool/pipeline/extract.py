@@ -5,25 +5,16 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from msgspec import Struct
-
 from time_chart_tool.config.reading import ReadSettings
 from time_chart_tool.pipeline.discover import TraceFile
 from time_chart_tool.pipeline.shards import entry_names
 from time_chart_tool.pipeline.workers import each_in_processes
-from time_chart_tool.schema import TraceInfo
+from time_chart_tool.schema import Extracted
 from time_chart_tool.store import entries
 from time_chart_tool.store.files import read_json, write_json
 from time_chart_tool.store.layout import is_complete
 
 log = logging.getLogger(__name__)
-
-
-class Extracted(Struct):
-    path: str
-    entry: str
-    info: TraceInfo
-    was_parsed: bool
 
 
 def extract_files(
@@ -36,8 +27,8 @@ def extract_files(
     tasks = [(file.path, entry_of[file.path]) for file in missing]
     if tasks:
         from time_chart_tool.ingest import reader  # noqa: F401  Imported before the workers fork.
-    for done, path in enumerate(each_in_processes(partial(_extract, reading), tasks, max_workers), 1):
-        log.debug("Parsed %s", path, extra={"progress": ("Reading traces", done, len(tasks))})
+    for path in each_in_processes(partial(_extract, reading), tasks, max_workers):
+        log.debug("Parsed %s", path)
     parsed = {file.path for file in missing}
     return [Extracted(path, str(entry), entries.read_info(entry), path in parsed) for path, entry in entry_of.items()]
 

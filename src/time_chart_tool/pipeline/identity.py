@@ -8,8 +8,7 @@ from pathlib import Path
 from time_chart_tool.analysis.ranks import format_ranks
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline.discover import executor_of
-from time_chart_tool.pipeline.extract import Extracted
-from time_chart_tool.schema import Job, JobFile, Problem
+from time_chart_tool.schema import Extracted, Job, JobFile, Problem
 
 _POD_FILE = re.compile(r"(?:^|_)(?P<card>\d{1,7})_(?P<step>\d{1,18})\.json", re.IGNORECASE)
 _RANK = re.compile(r"(?<![a-z])rank[-_ =]?(\d{1,7})(?!\d)", re.IGNORECASE)

@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import astuple
 
 from time_chart_tool.analysis.warmup import step_roles
-from time_chart_tool.config.reading import InputOptions, OnBadTrace
-from time_chart_tool.errors import TimeChartError
+from time_chart_tool.config.reading import InputOptions
+from time_chart_tool.pipeline.assemble import JOB_FILE, apply_policy
 from time_chart_tool.pipeline.discover import TraceFile, discover
-from time_chart_tool.pipeline.extract import Extracted, extract_files
+from time_chart_tool.pipeline.extract import extract_files
 from time_chart_tool.pipeline.identity import settle
-from time_chart_tool.schema import Job, KernelTotals, Problem
+from time_chart_tool.schema import Extracted, Job, KernelTotals
 from time_chart_tool.store import cache
 from time_chart_tool.store.entries import read_table
 from time_chart_tool.store.files import read_json, write_json
@@ -21,27 +21,20 @@ from time_chart_tool.table import Table
 
 log = logging.getLogger(__name__)
 
-JOB_FILE = "job.json"
-MAX_LISTED_PROBLEMS = 10
-
 
 def open_job(traces: str | Path, options: InputOptions) -> Job:
     """Find one run's traces, and extract them into the user's cache."""
     found = discover(traces, options.attempt)
     for note in found.notes:
         log.info("%s", note)
-    return _checked(settle(_extract_to_cache(found.files, options), found.notes, pooled=False), options.on_bad_trace)
+    return apply_policy(
+        settle(_extract_to_cache(found.files, options), found.notes, pooled=False), options.on_bad_trace
+    )
 
 
 def open_pool(files: Sequence[TraceFile], options: InputOptions) -> Job:
     """Like `open_job`, for files that may be of several runs."""
-    return _checked(settle(_extract_to_cache(files, options), [], pooled=True), options.on_bad_trace)
-
-
-def assemble_job(manifests: list[Path], notes: list[str], on_bad_trace: OnBadTrace, pooled: bool, work: Path) -> None:
-    """Like `open_job`, for files that the workflow has extracted."""
-    extracted = [each for manifest in manifests for each in read_json(manifest, list[Extracted])]
-    write_job(work, _checked(settle(extracted, notes, pooled=pooled), on_bad_trace))
+    return apply_policy(settle(_extract_to_cache(files, options), [], pooled=True), options.on_bad_trace)
 
 
 def read_job(work: Path) -> Job:
@@ -82,27 +75,3 @@ def _extract_to_cache(files: Sequence[TraceFile], options: InputOptions) -> list
     if any(each.was_parsed for each in extracted):
         cache.trim(store)
     return extracted
-
-
-def _checked(job: Job, on_bad_trace: OnBadTrace) -> Job:
-    losses = [problem for problem in job.problems if problem.loses_data]
-    if not job.files:
-        raise TimeChartError("\n  ".join(["No usable trace was found:", *_capped(losses or job.problems)]))
-    # Many jobs profile only some ranks on purpose, so a missing one is reported but is not a bad trace.
-    bad = [problem for problem in losses if Path(problem.file).is_absolute()]
-    if bad and on_bad_trace == "fail":
-        advice = "Some traces are bad, and on_bad_trace is `fail` (with `warn`, what is intact is used):"
-        raise TimeChartError("\n  ".join([advice, *_capped(bad)]))
-    if on_bad_trace != "ignore":
-        for line in _capped(losses):
-            log.warning("%s", line)
-        for line in _capped([problem for problem in job.problems if not problem.loses_data]):
-            log.info("Passed over %s", line)
-    return job
-
-
-def _capped(problems: Sequence[Problem]) -> list[str]:
-    lines = [f"{problem.file}: {problem.reason}." for problem in problems[:MAX_LISTED_PROBLEMS]]
-    if (more := len(problems) - len(lines)) > 0:
-        lines.append(f"{more} more, of {len(problems)} in all.")
-    return lines
