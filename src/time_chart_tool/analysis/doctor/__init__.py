@@ -1,0 +1,1 @@
+"""Judging what was read from a training host."""

@@ -1,0 +1,1 @@
+"""Read-only checks of the host that this process runs on."""
