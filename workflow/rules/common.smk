@@ -1,27 +1,37 @@
 """The config, the plan, and the helpers that every rule uses."""
 
+import atexit
+import os
 import shlex
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
+from snakemake.settings.types import DeploymentMethod
 
 from time_chart_tool.config.load import load_config
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline import plan
-from time_chart_tool.store.files import read_json, write_json
+from time_chart_tool.pipeline.prune import prune
+from time_chart_tool.pipeline.resources import COSTS
+from time_chart_tool.store.files import read_json
 from time_chart_tool.store.fingerprint import code_digest
+from time_chart_tool.store.locks import locked
 
 ROOT = Path(workflow.basedir).parent
 ENVIRONMENT = str(ROOT / "envs/time-chart-tool.yaml")
 # Each rule file adds its final outputs.
 TARGETS = []
+START_FOLDER = os.environ.get(plan.START_VARIABLE, os.getcwd())
+UNTIL_EXIT = ExitStack()
+atexit.register(UNTIL_EXIT.close)
 
 
 def script(name, **arguments):
     """Build the command for scripts/NAME.py. As a param, it reruns the job when the code or an argument changes."""
     path = ROOT / "scripts" / f"{name}.py"
-    return shlex.join([sys.executable, str(path), f"code={code_digest(path)}", *map(argument, arguments.items())])
+    return shlex.join([*interpreter(), str(path), f"code={code_digest(path)}", *map(argument, arguments.items())])
 
 
 def argument(item):
@@ -29,14 +39,49 @@ def argument(item):
     return f"{name}={value if isinstance(value, str | Path) else msgspec.json.encode(value).decode()}"
 
 
-def plan_runs(config):
+def interpreter():
+    """The words that start a job's Python."""
+    if DeploymentMethod.CONDA not in workflow.deployment_settings.deployment_method:
+        return [sys.executable]
+    # The environment holds the dependencies, and the link adds this package without the host's other packages.
+    return ["env", f"PYTHONPATH={Path(CONFIG.results, plan.LIBRARY)}", "python"]
+
+
+def manifests(wildcards):
+    return [plan.manifest_path(wildcards.run, shard) for shard in PLANS[wildcards.run].shards]
+
+
+def size_of(wildcards, runs):
+    """The size of a job's traces: those of its shard, of its run, or of the runs that `runs(wildcards)` names."""
+    if "shard" in wildcards.keys():
+        return PLANS[wildcards.run].shards[wildcards.shard].size
+    names = runs(wildcards) if runs else [wildcards.run]
+    return plan.size_of(shard for name in names for shard in PLANS[name].shards.values())
+
+
+def threads_for(cost, runs=None):
+    return lambda wildcards: COSTS[cost].threads(size_of(wildcards, runs))
+
+
+def memory_for(cost, runs=None):
+    return lambda wildcards, attempt: COSTS[cost].mem_mb(size_of(wildcards, runs), attempt)
+
+
+def minutes_for(cost, runs=None):
+    return lambda wildcards, attempt: COSTS[cost].runtime_minutes(size_of(wildcards, runs), attempt)
+
+
+def make_plan(config):
     results = Path(config.results)
     # Cluster jobs parse the Snakefile again, and must see the files that the main process saw.
     if not workflow.is_main_process:
-        return read_json(results / plan.PLAN_FILE, dict[str, plan.RunPlan])
-    runs = {name: plan.plan_run(name, found, results, config.reading) for name, found in plan.find_runs(config).items()}
-    write_json(results / plan.PLAN_FILE, runs)
-    return runs
+        return read_json(results / plan.PLAN_FILE, plan.Plan)
+    found = plan.find_runs(config)
+    # Snakemake's own locks outlive a killed run, and one run deletes those of another. This one does neither.
+    UNTIL_EXIT.enter_context(locked(results / plan.LOCK_FILE))
+    if interpreter() != [sys.executable]:
+        plan.link_library(results)
+    return plan.make_plan(config, found, force=workflow.dag_settings is not None and workflow.dag_settings.forceall)
 
 
 try:
@@ -44,13 +89,20 @@ try:
     CONFIG = plan.with_absolute_paths(
         load_config(workflow.configfiles or ["config/config.yaml"], workflow.config_settings.config)
     )
-    RUNS = plan_runs(CONFIG)
+    PLAN = make_plan(CONFIG)
 except TimeChartError as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(error.exit_status)
 
+PLANS, ARRIVALS = PLAN.runs, PLAN.arrivals
+RUNS = {name: PLANS[name] for name in CONFIG.runs}
+
 # --directory says where relative paths start. Left set, it would also cancel the move into the results folder.
 workflow.overwrite_workdir = None
+
+
+onstart:
+    prune(Path(CONFIG.results), PLANS, CONFIG.reading)
 
 
 wildcard_constraints:

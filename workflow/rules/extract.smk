@@ -8,10 +8,14 @@ rule extract:
         "logs/{run}/extract_{shard}.log",
     conda:
         ENVIRONMENT
+    threads: threads_for("parse")
+    resources:
+        mem_mb=memory_for("parse"),
+        runtime=minutes_for("parse"),
     params:
         command=lambda wildcards: script(
             "extract",
-            members=RUNS[wildcards.run].shards[wildcards.shard].members,
+            members=PLANS[wildcards.run].shards[wildcards.shard].members,
             store=Path(CONFIG.results, plan.STORE),
             reading=CONFIG.reading,
         ),
@@ -21,7 +25,7 @@ rule extract:
 
 rule assemble_job:
     input:
-        lambda wildcards: [plan.manifest_path(wildcards.run, shard) for shard in RUNS[wildcards.run].shards],
+        manifests,
     output:
         ".work/runs/{run}/job.json",
     log:
@@ -32,7 +36,7 @@ rule assemble_job:
     params:
         command=lambda wildcards: script(
             "assemble_job",
-            manifests=[plan.manifest_path(wildcards.run, shard) for shard in RUNS[wildcards.run].shards],
+            manifests=manifests(wildcards),
             notes=RUNS[wildcards.run].notes,
             on_bad_trace=CONFIG.on_bad_trace,
             work=f".work/runs/{wildcards.run}",
@@ -42,5 +46,5 @@ rule assemble_job:
 
 
 # As targets, manifests are rebuilt when absent even if everything after them is up to date.
-TARGETS += [plan.manifest_path(run, shard) for run in RUNS for shard in RUNS[run].shards]
+TARGETS += [plan.manifest_path(run, shard) for run in PLANS for shard in PLANS[run].shards]
 TARGETS += expand(".work/runs/{run}/job.json", run=RUNS)

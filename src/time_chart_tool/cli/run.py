@@ -1,7 +1,12 @@
 """`time-chart-tool run`"""
 
 import argparse
+import logging
 from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+NEEDS_ATTENTION = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +21,13 @@ def run(arguments: argparse.Namespace) -> int:
     from time_chart_tool.pipeline.launch import run_workflow
 
     config = load_config(arguments.configfile, dict(map(parse_override, arguments.config)))
-    run_workflow(config, arguments.snakemake_arguments)
-    return 0
+    outcomes = run_workflow(config, arguments.snakemake_arguments)
+    for name, outcome in outcomes.items():
+        # Cron mails whatever is printed, so --log-level warning keeps a healthy series quiet.
+        level = logging.WARNING if outcome.needs_attention else logging.INFO
+        log.log(level, "Series %s: %s. %s", name, outcome.status, outcome.headline)
+        if outcome.notify_error:
+            log.error("Series %s: %s", name, outcome.notify_error)
+    if any(outcome.needs_attention for outcome in outcomes.values()):
+        return NEEDS_ATTENTION
+    return int(any(outcome.notify_error for outcome in outcomes.values()))

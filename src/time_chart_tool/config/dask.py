@@ -1,7 +1,7 @@
 """Where the cross-rank tasks run."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from time_chart_tool.errors import UsageError
 
@@ -21,7 +21,7 @@ class JobQueue:
     """Memory of each worker."""
     walltime: str = "00:30:00"
     queue: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, str | list[str]] = field(default_factory=dict)
     """Further arguments for the dask-jobqueue cluster class, such as `account`."""
 
     def __post_init__(self) -> None:

@@ -68,11 +68,7 @@ def _batch_cluster(queue: JobQueue) -> Iterator[Any]:
                 *queue.options.get("worker_extra_args", ()),
                 *("--no-dashboard", "--dashboard-address", LOOPBACK_HTTP),
             ],
-            "scheduler_options": {
-                "dashboard": False,
-                "dashboard_address": LOOPBACK_HTTP,
-                **queue.options.get("scheduler_options", {}),
-            },
+            "scheduler_options": {"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
         }
         try:
             cluster = getattr(dask_jobqueue, f"{queue.kind.upper()}Cluster")(**arguments)

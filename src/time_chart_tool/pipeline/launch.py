@@ -1,18 +1,19 @@
 """Starts the packaged workflow."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from time_chart_tool.config.workflow import Config
 from time_chart_tool.errors import TimeChartError
-from time_chart_tool.pipeline.plan import find_runs, with_absolute_paths
+from time_chart_tool.pipeline.plan import LOCK_FILE, START_VARIABLE, find_runs, with_absolute_paths
+from time_chart_tool.pipeline.series.due import Outcome, outcome_path
 from time_chart_tool.pipeline.workers import usable_workers
-from time_chart_tool.store.files import write_json
-from time_chart_tool.store.fingerprint import PACKAGE
+from time_chart_tool.store.files import read_json, write_json
+from time_chart_tool.store.fingerprint import PACKAGE, digest
+from time_chart_tool.store.locks import locked
 
 
 def workflow_root() -> Path:
@@ -20,28 +21,25 @@ def workflow_root() -> Path:
     return PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.parents[1]
 
 
-def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> None:
+def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> dict[str, Outcome]:
+    """Run the workflow, and return where each series stands, whether or not there was anything to do."""
     config = with_absolute_paths(config)
     find_runs(config)
-    work = Path(config.results, ".work")
-    work.mkdir(parents=True, exist_ok=True)
+    results = Path(config.results)
+    # Named by its content, because another run may be using the folder with another config.
+    write_json(config_file := results / ".work/configs" / f"{digest(config)}.json", config)
     command = [
         *(sys.executable, "-m", "snakemake"),
         *("--snakefile", str(workflow_root() / "workflow/Snakefile")),
-        *("--configfile", str(work / "config.json")),
+        *("--configfile", str(config_file)),
         *("--directory", config.results),
         *("--cores", str(usable_workers())),
-        # Snakemake's own locks outlive a killed run, and one run deletes those of another. Ours does neither.
-        "--nolock",
+        # By path, so that a `profiles` folder of the user's own cannot take its place.
+        *("--workflow-profile", str(workflow_root() / "workflow/profiles/default")),
         *snakemake_arguments,
     ]
-    try:
-        with FileLock(work / "lock", timeout=0):
-            write_json(work / "config.json", config)
-            status = subprocess.run(command, check=False).returncode
-    except Timeout:
-        raise TimeChartError(f"Another run is using {config.results}. Try again when it has finished.") from None
-    if status:
-        raise TimeChartError(
-            f"The workflow failed; the cause is above, and the logs are in {config.results}/logs."
-        )
+    if subprocess.run(command, env=os.environ | {START_VARIABLE: str(Path.cwd())}, check=False).returncode:
+        raise TimeChartError(f"The workflow failed; the cause is above, and the logs are in {results / 'logs'}.")
+    with locked(results / LOCK_FILE):
+        paths = {name: results / outcome_path(name) for name in config.series}
+        return {name: read_json(path, Outcome) for name, path in paths.items() if path.exists()}

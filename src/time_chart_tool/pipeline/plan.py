@@ -4,6 +4,7 @@ Paths that start with `.work` or `.store` are relative to the results folder.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,25 +13,64 @@ from time_chart_tool.config.reading import ReadSettings
 from time_chart_tool.config.workflow import Config, Run
 from time_chart_tool.errors import UsageError
 from time_chart_tool.pipeline.discover import Discovery, discover
+from time_chart_tool.pipeline.resources import Size
+from time_chart_tool.pipeline.series.arrivals import Arrival, check_series, find_arrivals, run_key
+from time_chart_tool.pipeline.series.due import expire_outcome
 from time_chart_tool.pipeline.shards import entry_names, make_shards, text_bytes
-from time_chart_tool.store.files import write_json
-from time_chart_tool.store.fingerprint import digest
+from time_chart_tool.store.files import atomic, write_json
+from time_chart_tool.store.fingerprint import PACKAGE, digest
+from time_chart_tool.store.history import History
 from time_chart_tool.store.layout import is_complete
 
 STORE = ".store"
+MEMBERS = ".work/members"
 PLAN_FILE = ".work/plan.json"
+LIBRARY = ".work/library"
+LOCK_FILE = ".work/lock"
+# Tells the Snakefile the folder in which the user started, where the notify command runs.
+START_VARIABLE = "TIME_CHART_TOOL_START_FOLDER"
 
 
 class Shard(Struct):
     members: str
     """The file that lists its traces. Its name changes when any of them does, and that reruns the shard."""
-    text_bytes: int
-    largest_text_bytes: int
+    size: Size
 
 
 class RunPlan(Struct):
     shards: dict[str, Shard]
     notes: list[str]
+
+
+class Plan(Struct):
+    runs: dict[str, RunPlan]
+    """The configured runs, and those of `arrivals`."""
+    arrivals: dict[str, Arrival]
+
+
+def make_plan(config: Config, found: dict[str, Discovery], *, force: bool) -> Plan:
+    """Call this under the results folder's lock, with what `find_runs` found."""
+    results, found, arrivals = Path(config.results), dict(found), {}
+    for name in config.series:
+        for arrival, traces in find_arrivals(config, name, force=force):
+            key = run_key(name, arrival.run)
+            arrivals[key], found[key] = arrival, traces
+        expire_outcome(results, History(config.history, name))
+    plan = Plan({name: plan_run(name, each, results, config.reading) for name, each in found.items()}, arrivals)
+    write_json(results / PLAN_FILE, plan)
+    return plan
+
+
+def link_library(results: Path) -> None:
+    """Make a folder from which this package, and nothing else, can be imported."""
+    with atomic(results / LIBRARY / PACKAGE.name) as link:
+        link.symlink_to(PACKAGE)
+
+
+def size_of(shards: Iterable[Shard]) -> Size:
+    sizes = [shard.size for shard in shards]
+    largest_bytes = max((size.largest_bytes for size in sizes), default=0)
+    return Size(sum(size.total_bytes for size in sizes), largest_bytes, sum(size.file_count for size in sizes))
 
 
 def absolute(path: str) -> str:
@@ -44,6 +84,7 @@ def with_absolute_paths(config: Config) -> Config:
         results=absolute(config.results),
         history=absolute(config.history),
         runs={name: dataclasses.replace(run, traces=absolute(run.traces)) for name, run in config.runs.items()},
+        series={name: dataclasses.replace(each, traces=absolute(each.traces)) for name, each in config.series.items()},
     )
 
 
@@ -51,13 +92,14 @@ def find_runs(config: Config) -> dict[str, Discovery]:
     """Find every run's traces. This writes nothing, so a wrong config leaves nothing behind."""
     if not config.runs and not config.series:
         raise UsageError("The config names no `runs` and no `series`. `time-chart-tool init` writes an example.")
+    check_series(config)
     return {name: _find_run(name, run, Path(config.results)) for name, run in config.runs.items()}
 
 
 def plan_run(name: str, found: Discovery, results: Path, reading: ReadSettings) -> RunPlan:
     shards = {}
     for shard, files in make_shards(found.files).items():
-        members = f".work/members/{digest(files)}.json"
+        members = f"{MEMBERS}/{digest(files)}.json"
         if not (results / members).exists():
             write_json(results / members, files)
         store = str(results / STORE)
@@ -65,7 +107,7 @@ def plan_run(name: str, found: Discovery, results: Path, reading: ReadSettings) 
             # Snakemake does not know the store's files, so it learns of a deleted one from the manifest's absence.
             (results / manifest_path(name, shard)).unlink(missing_ok=True)
         sizes_bytes = list(map(text_bytes, files))
-        shards[shard] = Shard(members, sum(sizes_bytes), max(sizes_bytes))
+        shards[shard] = Shard(members, Size(sum(sizes_bytes), max(sizes_bytes), len(files)))
     return RunPlan(shards, found.notes)
 
 

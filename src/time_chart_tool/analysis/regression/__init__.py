@@ -1,0 +1,1 @@
+"""Judges each run of a series against the runs before it."""

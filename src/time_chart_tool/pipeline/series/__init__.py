@@ -1,0 +1,1 @@
+"""Nightly series: finding their runs, recording them, and judging them."""

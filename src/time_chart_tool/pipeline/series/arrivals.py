@@ -1,0 +1,158 @@
+"""Finds the runs of a series, and decides which of them are to be recorded. The Snakefile calls this at each start."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from time_chart_tool.config.series import RUN_FIELD, Series
+from time_chart_tool.config.workflow import Config
+from time_chart_tool.errors import UsageError
+from time_chart_tool.pipeline.discover import TRACE_NAME, Discovery, discover
+from time_chart_tool.store.files import read_json
+from time_chart_tool.store.fingerprint import digest
+from time_chart_tool.store.history import History, file_stem
+
+log = logging.getLogger(__name__)
+
+RUN_FILE = "run.yaml"
+# After this a recorded run is not even looked at, so that years of old runs cost nothing.
+WATCH_S = 7 * 86_400
+# File servers' clocks run ahead by less than this. A later date is simply wrong, and says nothing about copying.
+CLOCK_SKEW_S = 3600
+
+
+class Receipt(Struct):
+    """Says that a run has been recorded, and from which files."""
+
+    inputs: str
+    file_count: int
+
+
+class Arrival(Struct):
+    """A run that is to be recorded."""
+
+    series: str
+    run: str
+    run_files: list[str]  # where its run.yaml may be
+    receipt: Receipt
+
+
+@dataclass(frozen=True)
+class _Place:
+    run: str
+    folder: Path  # the part of the pattern that holds the run's name
+    traces: str
+
+
+def run_key(series: str, run: str) -> str:
+    """Name a run's folder under `runs`. No configured run has `~` in its name, and Snakemake takes no braces."""
+    key = f"{series}~{file_stem(run)}".replace("{", "%7B").replace("}", "%7D")
+    return key if len(key.encode()) < 200 else f"{series[:40]}~{digest(series, run)}"
+
+
+def receipt_path(key: str) -> str:
+    return f".work/runs/{key}/receipt.json"
+
+
+def check_series(config: Config) -> None:
+    if config.series and Path(config.history).resolve().is_relative_to(Path(config.results).resolve()):
+        raise UsageError("history must lie outside results: results can be deleted and rebuilt, and history cannot.")
+    for name, series in config.series.items():
+        base = _split(series.traces)[0]
+        # With a history, a folder that has gone makes the series stale, and its results stay.
+        if not History(config.history, name).runs() and not base.is_dir():
+            raise UsageError(f"series.{name}: {base} does not exist.")
+
+
+def find_arrivals(config: Config, name: str, *, force: bool) -> Iterator[tuple[Arrival, Discovery]]:
+    """Yield the runs that are ready and new or changed; with `force`, all that still have their traces."""
+    series, results, history = config.series[name], Path(config.results), History(config.history, name)
+    for place in _places(series, {results, Path(config.history)}):
+        key = run_key(name, place.run)
+        receipt_file = results / receipt_path(key)
+        is_recorded = receipt_file.exists() and history.record_file(place.run).exists()
+        is_recorded = is_recorded and (results / "runs" / key).is_dir()
+        if is_recorded and not force and receipt_file.stat().st_mtime < time.time() - WATCH_S:
+            continue
+        try:
+            found = discover(place.traces, without=results)
+        except (UsageError, OSError) as error:
+            log.debug("%s is not a run of %s: %s", place.run, name, error)
+            continue
+        run_files = run_files_of(place.traces, place.folder)
+        inputs = digest(
+            found.files, series.ranks, config.reading, [(path, path.stat().st_mtime_ns) for path in run_files]
+        )
+        earlier = read_json(receipt_file, Receipt) if receipt_file.exists() else None
+        if earlier and len(found.files) < earlier.file_count and history.record_file(place.run).exists():
+            continue  # Its traces are being deleted, so it is frozen.
+        if reason := _why_not_ready(series, place, found):
+            log.warning("Series %s: run %s is left for the next time, as %s.", name, place.run, reason)
+            continue
+        is_current = is_recorded and earlier is not None and earlier.inputs == inputs
+        if not is_current:
+            receipt_file.unlink(missing_ok=True)
+        if force or not is_current:
+            yield Arrival(name, place.run, list(map(str, run_files)), Receipt(inputs, len(found.files))), found
+
+
+def run_files_of(traces: str | Path, *more_folders: Path) -> list[Path]:
+    """The run.yaml files beside some traces, the nearest first."""
+    place = Path(traces).expanduser().absolute()
+    nearest = next(folder for folder in (place, *place.parents) if folder.is_dir())
+    return [path for folder in dict.fromkeys((nearest, *more_folders)) if (path := folder / RUN_FILE).is_file()]
+
+
+def _split(pattern: str) -> tuple[Path, str, str]:
+    """Split into the folder that holds the runs, the pattern of a run's name there, and the rest."""
+    # The last, since a relative pattern was joined to a folder whose name is not ours to choose.
+    before, _, after = pattern.rpartition(RUN_FIELD)
+    base, _, prefix = before.rpartition("/")
+    suffix, _, rest = after.partition("/")
+    return Path(base or "/"), f"{re.escape(prefix)}(.+){re.escape(suffix)}", rest
+
+
+def _places(series: Series, own_folders: set[Path]) -> list[_Place]:
+    base, name_pattern, rest = _split(series.traces)
+    names_files = TRACE_NAME.search(series.traces.rpartition(RUN_FIELD)[2]) and not rest
+    paths = [
+        path
+        for path in sorted(base.glob("[!.]*"))
+        if re.fullmatch(name_pattern, path.name) and path not in own_folders and (names_files or path.is_dir())
+    ]
+    # A link such as `latest` would record its run a second time, and another one each night.
+    real_paths = {path.resolve() for path in paths if not path.is_symlink()}
+    return [
+        _Place(found[1], path, str(path / rest))
+        for path in paths
+        if (found := re.fullmatch(name_pattern, path.name)) and not (path.is_symlink() and path.resolve() in real_paths)
+    ]
+
+
+def _why_not_ready(series: Series, place: _Place, found: Discovery) -> str:
+    if series.marker:
+        folder = place.folder if place.folder.is_dir() else place.folder.parent
+        marker = series.marker.replace(RUN_FIELD, place.run)
+        is_there = any((each / marker).exists() for each in (folder, Path(place.traces)))
+        return "" if is_there else f"{marker} is not there yet"
+    # Hidden files count: rsync copies into one, while the files that it has finished get their old dates back.
+    times_s = [file.mtime_ns / 1e9 for file in found.files]
+    for folder, _, names in os.walk(place.folder):
+        times_s += [_mtime_s(Path(folder, name)) for name in names if name.startswith(".")]
+    now_s = time.time()
+    if series.settle_minutes and any(-CLOCK_SKEW_S < now_s - time_s < 60 * series.settle_minutes for time_s in times_s):
+        return f"its files changed in the last {series.settle_minutes:g} minutes"
+    return ""
+
+
+def _mtime_s(path: Path) -> float:
+    try:
+        return path.lstat().st_mtime
+    except FileNotFoundError:
+        return time.time()  # Renamed just now.

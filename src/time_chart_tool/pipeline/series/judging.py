@@ -1,0 +1,98 @@
+"""Judges a series from its history, writes the outputs, and sends the news."""
+
+import logging
+import subprocess
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from time_chart_tool.analysis.regression.judge import Judgement, Night, judge_history, judgement_of, stale_time
+from time_chart_tool.config.series import Judging, Series, split_command
+from time_chart_tool.pipeline.series.arrivals import run_key
+from time_chart_tool.pipeline.series.due import Outcome, history_digest, outcome_path
+from time_chart_tool.report.html.page import write_page
+from time_chart_tool.report.series import text, words
+from time_chart_tool.report.series.tables import write_series_workbook
+from time_chart_tool.report.series.trend import trend_page
+from time_chart_tool.store.files import write_bytes, write_json
+from time_chart_tool.store.history import History
+
+log = logging.getLogger(__name__)
+
+SUMMARY_FILE = "summary.md"
+NOTIFY_TIMEOUT_S = 120
+
+
+def judge(history: History, judging: Judging, run: str | None = None) -> tuple[Judgement, list[Night]]:
+    """Judge one run, or the series as it stands. Also returns the runs up to the judged one."""
+    nights = judge_history(history.read_all(), set(history.accepted()), judging)
+    position = len(nights) - 1 if run is None else [night.record.header.run for night in nights].index(run)
+    if not nights:
+        judgement = Judgement(series=history.series, status="learning")
+        if judging.stale_after_hours:
+            judgement.stale_at = history.created() + timedelta(hours=judging.stale_after_hours)
+    else:
+        judgement = judgement_of(history.series, nights, position)
+        if position == len(nights) - 1:
+            header = nights[-1].record.header
+            judgement.stale_at = stale_time(header, judgement.status, judging, by_arrival=run is not None)
+    judgement.headline = words.headline(judgement)
+    if judgement.stale_at and datetime.now(UTC) > judgement.stale_at:
+        if nights:
+            judgement.notes.append(f"That run's own status is {judgement.status}. {judgement.headline}")
+        judgement.status, judgement.needs_attention = "stale", True
+        judgement.headline = words.headline(judgement)
+    return judgement, nights[: position + 1]
+
+
+def write_outputs(
+    output_dir: Path, judgement: Judgement, nights: Sequence[Night], links: Mapping[str, str] | None = None
+) -> list[Path]:
+    written = write_series_workbook(output_dir / "history.xlsx", judgement, nights)
+    write_page(page := output_dir / "trend.html", trend_page(judgement, nights, links or {}))
+    write_bytes(summary := output_dir / SUMMARY_FILE, text.markdown(judgement).encode())
+    write_bytes(junit := output_dir / "junit.xml", text.junit(judgement))
+    # Last, so that whoever finds it finds the others too.
+    write_json(verdict := output_dir / "regression.json", judgement, indent=2)
+    return [verdict, summary, page, junit, *written]
+
+
+def notify(history: History, judgement: Judgement, command: str | None, summary: Path, folder: Path) -> str:
+    """Run the command once for each piece of news, and once a day while stale. Returns why it failed, or ""."""
+    if not command or not (judgement.needs_attention or judgement.status == "improved"):
+        return ""
+    day = f" {datetime.now(UTC):%Y-%m-%d}" if judgement.status == "stale" else ""
+    news = f"{judgement.status} {judgement.run}{day}"
+    with history.writing():
+        if history.last_news() == news:
+            return ""
+        try:
+            arguments = [*split_command(command), str(summary.absolute())]
+            subprocess.run(arguments, cwd=folder, stdin=subprocess.DEVNULL, timeout=NOTIFY_TIMEOUT_S, check=True)
+        except OSError as error:
+            return f"The notify command could not be started: {error.filename}: {error.strerror}."
+        # The command line is not repeated, because it often holds a webhook's secret.
+        except subprocess.CalledProcessError as error:
+            return f"The notify command failed with exit status {error.returncode}."
+        except subprocess.TimeoutExpired:
+            return f"The notify command did not finish in {NOTIFY_TIMEOUT_S} s."
+        history.set_last_news(news)
+    return ""
+
+
+def judge_series(series_name: str, series: Series, history_root: Path, start_folder: Path) -> None:
+    """The workflow's stage, which runs in the results folder."""
+    history, output_dir = History(history_root, series_name), Path("series", series_name)
+    with history.writing():
+        seen = history_digest(history)
+        judgement, nights = judge(history, series.judging)
+    pages = {run: Path("runs", run_key(series_name, run), "report.html") for run in history.runs()}
+    write_outputs(output_dir, judgement, nights, {run: f"../../{page}" for run, page in pages.items() if page.exists()})
+    if error := notify(history, judgement, series.notify, output_dir / SUMMARY_FILE, start_folder):
+        log.error("%s It is tried again the next time.", error)
+    valid_until = judgement.stale_at
+    if judgement.status == "stale":
+        valid_until = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+    valid_until_s = valid_until.timestamp() if valid_until else None
+    outcome = Outcome(seen, judgement.status, judgement.needs_attention, judgement.headline, valid_until_s, error)
+    write_json(Path(outcome_path(series_name)), outcome)
