@@ -11,6 +11,7 @@ from PIL import Image
 
 from time_chart_tool.report import workbook
 from time_chart_tool.report.workbook import Chart, Sheet, write_workbook
+from time_chart_tool.table import Table, Text
 
 OPS = pd.DataFrame({"op": ["mm", "add", "详细"], "count": [3, 20_000, 1], "ratio": [1.25, np.nan, 0.1 + 0.2]})
 
@@ -24,6 +25,14 @@ def test_pandas_reads_back_the_first_sheet(tmp_path):
     written(tmp_path, Sheet("Ops", OPS), losses=["rank3.json: cut short"])
 
     pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "book.xlsx"), OPS, check_exact=True)
+
+
+def test_a_numpy_table_gives_the_same_sheet_as_a_frame(tmp_path):
+    table = Table({"op": Text.of(OPS["op"]), "count": OPS["count"].to_numpy(), "ratio": OPS["ratio"].to_numpy()})
+
+    book = written(tmp_path, Sheet("Table", table), Sheet("Frame", OPS), Sheet("Pictures", Table({})))
+
+    assert list(book["Table"].values) == list(book["Frame"].values)
 
 
 def test_a_sheet_is_finished(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import re
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from time_chart_tool.report.frames import Frame
 
 _QUIET_SECONDS = 0.7
 _CLEAR_LINE = "\x1b[K"
@@ -34,18 +35,21 @@ def show_paths(paths: Iterable[Path]) -> None:
         show(f"Wrote {path}")
 
 
-def show_table(frame: pd.DataFrame, title: str = "", max_rows: int = 10) -> None:
+def show_table(frame: Frame, title: str = "", max_rows: int = 10) -> None:
     """Print the first rows, numbers to the right and long text shortened, and say how many rows are left."""
+    from time_chart_tool.report import frames
+
     if title:
         show(title)
-    if frame.empty:
+    if not frames.row_count(frame):
         show("(no rows)")
         return
     columns = []
-    for name, column in frame.iloc[:max_rows].items():
-        cells = [str(name), *("" if absent else _cell(v) for v, absent in zip(column, column.isna(), strict=True))]
+    for name in frames.column_names(frame):
+        cells = [name, *map(_cell, frames.first_values(frame, name, max_rows))]
         width = max(map(len, cells))
-        columns.append([cell.rjust(width) if column.dtype.kind in "iuf" else cell.ljust(width) for cell in cells])
+        align = str.rjust if frames.holds_numbers(frame, name) else str.ljust
+        columns.append([align(cell, width) for cell in cells])
     for row in zip(*columns, strict=True):
         show("  ".join(row).rstrip())
     if len(frame) > max_rows:
@@ -53,6 +57,8 @@ def show_table(frame: pd.DataFrame, title: str = "", max_rows: int = 10) -> None
 
 
 def _cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 10 or value == 0 else f"{value:.3g}"
     text = " ".join(str(value).split())

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
 from openpyxl import Workbook
 from openpyxl.cell import Cell
 from openpyxl.chart import BarChart, LineChart, Reference, ScatterChart, Series
@@ -18,6 +17,7 @@ from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.worksheet import Worksheet
 
+from time_chart_tool.report import frames
 from time_chart_tool.report.colours import SERIES_COLOURS
 from time_chart_tool.report.workbook_rows import (
     MAX_CELL_CHARACTERS,
@@ -29,6 +29,7 @@ from time_chart_tool.report.workbook_rows import (
     save_with_rows,
 )
 from time_chart_tool.store.parquet import write_frame
+from time_chart_tool.table import Table, Text
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class Sheet:
     """One table. `images` are PNG files; a sheet of pictures only has an empty frame."""
 
     name: str
-    frame: pd.DataFrame
+    frame: frames.Frame
     descriptions: Mapping[str, str] = field(default_factory=dict)
     ratio_columns: Sequence[str] = ()
     chart: Chart | None = None
@@ -94,7 +95,7 @@ def write_workbook(path: Path, sheets: Sequence[Sheet], losses: Sequence[str] = 
 
     rows.append(_add_prose(book, columns_name, _column_guide(sheets, names), _HEADER_COLOUR))
     if losses or gaps:
-        warning = pd.DataFrame({"The data in this workbook is incomplete": [*losses, *gaps]})
+        warning = {"The data in this workbook is incomplete": [*losses, *gaps]}
         rows.append(_add_prose(book, incomplete_name, warning, _WARNING_COLOUR))
         rows[-1].sheet.sheet_properties.tabColor = _WARNING_COLOUR
         book.active = rows[-1].sheet
@@ -121,7 +122,7 @@ def _sheet_names(wanted: Sequence[str]) -> list[str]:
 
 def _row_counts(sheets: Sequence[Sheet]) -> list[int]:
     """Share the cells out evenly; what a small sheet leaves goes to the larger ones."""
-    counts = [len(sheet.frame.iloc[: sheet.max_rows]) for sheet in sheets]
+    counts = [len(range(frames.row_count(sheet.frame))[: sheet.max_rows]) for sheet in sheets]
     widths = [max(len(sheet.frame.columns), 1) for sheet in sheets]
     cells_left = MAX_CELLS
     for done, index in enumerate(sorted(range(len(sheets)), key=lambda i: counts[i] * widths[i])):
@@ -132,22 +133,23 @@ def _row_counts(sheets: Sequence[Sheet]) -> list[int]:
 
 def _describe_gap(sheet: Sheet, rows: Rows, row_count: int) -> str:
     gaps = []
-    if row_count < len(sheet.frame):
+    if row_count < frames.row_count(sheet.frame):
         gaps.append(f"holds the first {row_count:,} of {len(sheet.frame):,} rows")
     if any(cells.was_cut for cells in rows.columns):
         gaps.append(f"has text cut at Excel's {MAX_CELL_CHARACTERS:,} characters a cell")
     return " and ".join(gaps)
 
 
-def _write_whole(path: Path, frame: pd.DataFrame) -> None:
+def _write_whole(path: Path, frame: frames.Frame) -> None:
+    frame = frame.to_frame() if isinstance(frame, Table) else frame
     # A Parquet column has one type, and a column of objects may mix several.
-    mixed = [name for name, dtype in frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)]
+    mixed = [name for name, dtype in frame.dtypes.items() if dtype.name == "object"]
     write_frame(path, frame.astype(dict.fromkeys(mixed, "str")))
 
 
 def _add_sheet(book: Workbook, name: str, sheet: Sheet, row_count: int) -> Rows:
-    headers = [str(column) for column in sheet.frame.columns]
-    columns = [cells_of(column) for _, column in sheet.frame.iloc[:row_count].items()]
+    headers = frames.column_names(sheet.frame)
+    columns = [cells_of(sheet.frame, header, row_count) for header in headers]
     worksheet = _start_sheet(book, name, headers, columns, _HEADER_COLOUR, max_width=60)
     if headers:
         worksheet.auto_filter.ref = f"A1:{get_column_letter(len(headers))}{row_count + 1}"
@@ -160,9 +162,10 @@ def _add_sheet(book: Workbook, name: str, sheet: Sheet, row_count: int) -> Rows:
     return Rows(worksheet, columns, [_style(worksheet, cells.number_format, wrap=False) for cells in columns])
 
 
-def _add_prose(book: Workbook, name: str, frame: pd.DataFrame, colour: str) -> Rows:
-    columns = [cells_of(column) for _, column in frame.items()]
-    worksheet = _start_sheet(book, name, list(frame.columns), columns, colour, max_width=110)
+def _add_prose(book: Workbook, name: str, texts: Mapping[str, Sequence[str]], colour: str) -> Rows:
+    table = Table({header: Text.of(column) for header, column in texts.items()})
+    columns = [cells_of(table, header, len(table)) for header in texts]
+    worksheet = _start_sheet(book, name, list(texts), columns, colour, max_width=110)
     return Rows(worksheet, columns, [_style(worksheet, "General", wrap=True)] * len(columns))
 
 
@@ -188,17 +191,17 @@ def _style(worksheet: Worksheet, number_format: str, *, wrap: bool) -> int:
     return cell.style_id
 
 
-def _column_guide(sheets: Sequence[Sheet], names: Sequence[str]) -> pd.DataFrame:
+def _column_guide(sheets: Sequence[Sheet], names: Sequence[str]) -> dict[str, list[str]]:
     """List each column once, however many sheets have it."""
     found_in: dict[tuple[str, str], list[str]] = {}
     for sheet, name in zip(sheets, names, strict=True):
-        for column in map(str, sheet.frame.columns):
+        for column in frames.column_names(sheet.frame):
             found_in.setdefault((column, sheet.descriptions.get(column, "")), []).append(name)
-    rows = [
-        (column, meaning, ", ".join(found if len(found) <= 3 else [found[0], "…", found[-1]]))
-        for (column, meaning), found in found_in.items()
-    ]
-    return pd.DataFrame(rows, columns=["Column", "Meaning", "Sheets"])
+    return {
+        "Column": [column for column, _ in found_in],
+        "Meaning": [meaning for _, meaning in found_in],
+        "Sheets": [", ".join(found if len(found) <= 3 else [found[0], "…", found[-1]]) for found in found_in.values()],
+    }
 
 
 def _add_pictures(worksheet: Worksheet, sheet: Sheet, headers: list[str], row_count: int) -> None:

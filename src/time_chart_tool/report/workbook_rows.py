@@ -18,12 +18,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from openpyxl import Workbook
 from openpyxl.utils import get_column_letter
 from openpyxl.utils.datetime import to_excel
 from openpyxl.worksheet.worksheet import Worksheet
 
+from time_chart_tool.report import frames
 from time_chart_tool.store.files import atomic
 
 MAX_CELL_CHARACTERS = 32_767
@@ -59,11 +59,11 @@ def display_width(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def cells_of(column: "pd.Series[Any]") -> Cells:
-    if column.dtype.kind in "iuf":
-        return _number_cells(column)
+def cells_of(frame: frames.Frame, name: str, row_count: int) -> Cells:
+    values = frames.first_values(frame, name, row_count)
+    if frames.holds_numbers(frame, name):
+        return _number_cells(values)
     text_content = cache(_text_content)
-    values = column.astype(object).where(column.notna(), None).tolist()
     contents = [text_content(value) if isinstance(value, str) else _content(value) for value in values]
     width = max((display_width(text[:200]) for text in {str(value) for value in values[:2000]}), default=0)
     was_cut = any(len(content) > MAX_CELL_CHARACTERS // 2 and f"{_CUT_MARK}</t>" in content for content in contents)
@@ -71,10 +71,9 @@ def cells_of(column: "pd.Series[Any]") -> Cells:
     return Cells(contents, "yyyy-mm-dd hh:mm:ss" if is_time else "General", width, was_cut)
 
 
-def _number_cells(column: "pd.Series[Any]") -> Cells:
-    sizes = np.abs(column.to_numpy(np.float64, na_value=np.nan))
+def _number_cells(values: list[Any]) -> Cells:
+    sizes = np.abs(np.array(values, np.float64))
     is_plain = sizes < _LARGEST_EXACT_INTEGER
-    values = column.tolist()
     contents = [
         f"><v>{value}</v></c>" if plain else _content(value)
         for value, plain in zip(values, is_plain.tolist(), strict=True)
@@ -91,7 +90,7 @@ def _number_cells(column: "pd.Series[Any]") -> Cells:
 
 
 def _content(value: object) -> str:
-    if value is None or value is pd.NA:
+    if value is None:
         return ""
     if isinstance(value, bool | np.bool_):
         return f' t="b"><v>{int(value)}</v></c>'

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from time_chart_tool.table import Table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from time_chart_tool.report import frames
 
 Tone = Literal["good", "warning", "bad", "neutral"]
 Values = Iterable[Any]  # a list, an array or a Series
@@ -201,16 +198,11 @@ class Page:
 
 
 def data_table(
-    frame: pd.DataFrame | Table, columns: Mapping[str, str] | None = None, title: str = "", max_rows: int = 2000
+    frame: frames.Frame, columns: Mapping[str, str] | None = None, title: str = "", max_rows: int = 2000
 ) -> DataTable:
     """Show the first rows of some columns under their headings. The end of a column's name gives its unit."""
     shown = []
-    for name, heading in (columns or {str(name): str(name) for name in frame.columns}).items():
-        if isinstance(frame, Table):
-            values = frame.columns[name][:max_rows].tolist()
-        else:
-            series = frame[name].iloc[:max_rows]
-            values = series.astype(object).where(series.notna(), None).tolist()
+    for name, heading in (columns or {name: name for name in frames.column_names(frame)}).items():
         unit = next((unit for suffix, unit in _UNIT_OF_SUFFIX.items() if name.endswith(suffix)), "")
-        shown.append(Column(heading, unit, values))
+        shown.append(Column(heading, unit, frames.first_values(frame, name, max_rows)))
     return DataTable(title, shown, len(frame))

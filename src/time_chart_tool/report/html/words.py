@@ -17,5 +17,5 @@ def count(number: int, noun: str) -> str:
 
 
 def _three_digits(number: float) -> str:
-    decimals = 0 if abs(number) >= 100 or number == 0 else 1 if abs(number) >= 10 else 2
+    decimals = 0 if abs(number) >= 100 or number == 0 else 1 if abs(number) >= 10 else 2 if abs(number) >= 1 else 3
     return f"{number:,.{decimals}f}"
