@@ -24,12 +24,12 @@ _input_texts = attrgetter("input_dims", "input_dims_2021", "input_types", "input
 INPUT_SEPARATOR = b"\0"  # cannot occur in JSON
 
 _SPAN_DEFAULTS = {
-    "own_id": (0, np.int64),  # `External id`, or a frame's `Python id`
-    "link": (-1, np.int64),  # `correlation`, or an op's `Sequence number`
-    "is_backward": (False, np.bool_),
-    "inputs": (0, np.int32),  # an op's row in `inputs`, or a kernel's in `grids`
-    "bytes": (-1, np.int64),
-    "comm": (-1, np.int32),  # row in `comms`
+    "own_id": np.int64(0),  # `External id`, or a frame's `Python id`
+    "link": np.int64(-1),  # `correlation`, or an op's `Sequence number`
+    "is_backward": np.False_,
+    "inputs": np.int32(0),  # an op's row in `inputs`, or a kernel's in `grids`
+    "bytes": np.int64(-1),
+    "comm": np.int32(-1),  # row in `comms`
 }
 
 
@@ -171,7 +171,7 @@ class Collector:
             self._lane_counts = np.append(self._lane_counts, np.zeros(len(new), np.int64))
 
     def _add_spans(self, events: list[Event], route: Array, **known: Array) -> None:
-        columns = {name: np.full(len(events), value, dtype) for name, (value, dtype) in _SPAN_DEFAULTS.items()}
+        columns: dict[str, Array] = {name: np.full(len(events), value) for name, value in _SPAN_DEFAULTS.items()}
         for each in (OP, FRAME, CALL, KERNEL, COPY):
             rows = np.flatnonzero(route == each)
             if args := [events[row].args or NO_ARGS for row in rows.tolist()]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.nesting import nearest
+from time_chart_tool.analysis.nesting import find_parents
 from time_chart_tool.ingest import dialects
 from time_chart_tool.ingest.columns import RawTrace
 from time_chart_tool.ingest.dialects import Classifier
@@ -43,19 +43,23 @@ def link_device(device: Table, host: Table, raw: RawTrace, threads: Threads) -> 
     calls = np.flatnonzero(host.text("kind").isin("runtime") & (host["link"] > 0))
     launch = follow(calls, look_up(host["link"][calls], device["link"])).astype(np.int32)
     launch_start_ns, launch_dur_ns = follow(host["start_ns"], launch), follow(host["dur_ns"], launch, 0)
-    # The middle of the call, because its ends may be rounded past those of its op.
-    site = enclosing(host, follow(host["thread"], launch), launch_start_ns + launch_dur_ns // 2)
+    launch_thread = follow(host["thread"], launch)
 
     starts, finishes = flow_ends(raw, dialects.LAUNCH_FLOW)
     if len(starts):
         flow = _flow_into(device, threads.of_lane[finishes["lane"]], finishes["time_ns"])
         rows = np.flatnonzero((flow >= 0) & (launch < 0))
         starts = starts.take(flow[rows])
-        site[rows] = launch[rows] = enclosing(host, threads.of_lane[starts["lane"]], starts["time_ns"])
+        launch_thread[rows] = threads.of_lane[starts["lane"]]
+        launch[rows] = enclosing(host, launch_thread[rows], starts["time_ns"])
         launch_start_ns[rows] = np.where(launch[rows] >= 0, starts["time_ns"], -1)
 
     is_op = host.text("kind").isin("op")
-    op = follow(nearest(host["parent"], is_op), site)
+    op_rows = np.flatnonzero(is_op)
+    ops = host.select(["thread", "start_ns", "dur_ns"]).take(op_rows)
+    ops = ops.assign(parent=find_parents(ops["thread"], ops["start_ns"] + ops["dur_ns"]))
+    # By the middle of the call, because its ends may be rounded past those of its op.
+    op = follow(op_rows, enclosing(ops, launch_thread, launch_start_ns + launch_dur_ns // 2))
     if (op < 0).any():
         op = np.where(op < 0, _op_by_external_id(device, host, is_op, launch_start_ns), op)
     first_correlation = host["link"][calls].min() if len(calls) else 0

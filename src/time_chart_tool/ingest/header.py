@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 
 from time_chart_tool.analysis.ranks import format_ranks
+from time_chart_tool.errors import NotATraceError
 from time_chart_tool.ingest.events import integer
 from time_chart_tool.schema import TraceInfo
 
 PROFILER_FLAGS = ("with_stack", "record_shapes", "profile_memory")
-KEYS = ("distributedInfo", "deviceProperties", "baseTimeNanoseconds", "viztracer_metadata", "host_name")
+OWN_OUTPUT_KEY = "timeChartTool"
+KEYS = ("distributedInfo", "deviceProperties", "baseTimeNanoseconds", "viztracer_metadata", "host_name", OWN_OUTPUT_KEY)
 MAX_RANK = 1 << 24
 
 
@@ -26,6 +28,9 @@ def read_header(metadata: bytes) -> TraceInfo:
     except (msgspec.DecodeError, UnicodeDecodeError):
         values = _salvage(metadata.decode(errors="replace"))
         info.notes.append("The text around the events is not valid JSON; its readable fields were used.")
+
+    if OWN_OUTPUT_KEY in values:
+        raise NotATraceError("it is a timeline that this tool wrote, not the trace of one rank")
 
     distributed = _mapping(values.get("distributedInfo"))
     info.rank = _rank(distributed.get("rank"))

@@ -5,7 +5,9 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from xopen import xopen
 
@@ -13,7 +15,6 @@ from time_chart_tool.config.reading import Limits
 from time_chart_tool.errors import BadTraceError
 
 MIB = 1 << 20
-# Small, because a decompressor that meets damage drops the block that it was filling.
 READ_BYTES = 1 << 16
 EXPANSION_CHECKED_PAST_BYTES = 128 * MIB
 
@@ -39,20 +40,31 @@ class Source:
             yield from (decode(block).encode() for block in blocks)
 
     def _decompressed(self) -> Iterator[bytes]:
-        # Opened by descriptor, so that the content names the compression and a wrong suffix does no harm.
-        with open(os.open(self._path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:
-            size_bytes = 0
-            while True:
-                try:
-                    block = stream.read1(READ_BYTES)  # type: ignore[attr-defined]
-                except Exception as error:
-                    self._end_early(error)
-                    return
-                if not block:
-                    return
+        size_bytes = 0
+        with self._open() as (file, stream):
+            while block := self._read(stream, READ_BYTES):
                 size_bytes += len(block)
                 self._check_size(size_bytes, file.tell())
                 yield block
+        if self.fault:
+            # The decompressor dropped the block that it was filling. Byte by byte, it drops nothing.
+            with self._open() as (_, stream):
+                stream.seek(size_bytes)
+                yield b"".join(iter(lambda: self._read(stream, 1), b""))
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+        # Opened by descriptor, so that the content names the compression and a wrong suffix does no harm.
+        with open(os.open(self._path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:
+            yield file, stream
+
+    def _read(self, stream: BinaryIO, size_bytes: int) -> bytes:
+        try:
+            block: bytes = stream.read1(size_bytes)  # type: ignore[attr-defined]
+        except Exception as error:
+            self._end_early(error)
+            return b""
+        return block
 
     def _end_early(self, error: Exception) -> None:
         # Each decompressor has its own exception classes; a failing disk is told apart by its errno.

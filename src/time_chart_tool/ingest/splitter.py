@@ -16,6 +16,8 @@ from time_chart_tool.ingest.scanner import NoEnd, find_end
 # Small enough for the decoded events to stay in the processor's cache.
 CHUNK_BYTES = 1 << 19
 NEAR_END_BYTES = 1 << 12
+# An event that seems to hold more than this was never closed.
+MAX_NESTED_EVENTS = 1000
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _LIKELY_EVENT = rb'\{\s*"(?:ph|name|cat|ts|dur|pid|tid|args)"'
@@ -23,6 +25,7 @@ _LIKELY_BOUNDARY = re.compile(rb"\}\s*,\s*(?=" + _LIKELY_EVENT + rb")")
 _OBJECT = re.compile(rb'\{\s*"')
 _PHASE_KEY = re.compile(rb'"ph"\s*:')
 _PROFILER_KEY = re.compile(rb'"(schemaVersion|deviceProperties|distributedInfo|traceEvents)"')
+_MORE_OF_THE_LIST = re.compile(rb"\s*(,\s*\{|\])")
 _NEXT_TOKEN = re.compile(rb"[^\s,]")
 _decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -105,7 +108,7 @@ class Splitter:
         fault = _json_fault(text)
         if fault and text[:1] not in b"{[":
             return BadTraceError("it is not JSON. Export it with the profiler's export_chrome_trace")
-        if _PROFILER_KEY.search(text) and fault or ("truncated" in fault and len(text) < CHUNK_BYTES):
+        if (_PROFILER_KEY.search(text) and fault) or ("truncated" in fault and len(text) < CHUNK_BYTES):
             return BadTraceError("it ends or breaks before its first event. Check that the rank finished writing it")
         return NotATraceError("it is not a trace: it has no list of trace events")
 
@@ -127,16 +130,24 @@ class Splitter:
                 self._read_tail()
             elif token[0] != b"{" or isinstance(end := self._find_end(0), NoEnd):
                 self._skip_damage()
-            else:
-                text = self._text[self._position : end]
+            elif Chunk.decode(text := self._text[self._position : end]):
                 self._position = end
-                if Chunk.decode(text):
-                    yield text
-                else:
-                    self.damaged_count += _count_events(text)
+                yield text
+            elif self._is_followed_by_more_of_the_list(len(text)):
+                self._position += len(text)
+                self.damaged_count += _count_events(text)
+            else:
+                self._skip_damage()
+
+    def _is_followed_by_more_of_the_list(self, offset: int) -> bool:
+        """Tell a damaged event from one whose stray bracket has swallowed the events after it."""
+        self._load(offset + NEAR_END_BYTES)
+        return bool(_MORE_OF_THE_LIST.match(self._text, self._position + offset))
 
     def _find_end(self, offset: int) -> int | NoEnd:
         while (end := find_end(self._text, self._position + offset)) is NoEnd.UNFINISHED:
+            if self._text.count(b'"ph"', self._position + offset) > MAX_NESTED_EVENTS:
+                return NoEnd.BROKEN
             if not self._load_more("one event"):
                 break
         return end
@@ -179,6 +190,7 @@ class Splitter:
             return
         self._finished = True
         self.metadata = metadata
+        self.damaged_count += len(_PHASE_KEY.findall(self._text, self._position)) if fault else 0
         self.truncated = "truncated" in fault or (bool(fault) and not metadata.rstrip().endswith((b"}", b"]")))
 
 

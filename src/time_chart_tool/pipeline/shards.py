@@ -40,7 +40,7 @@ def make_shards(files: Sequence[TraceFile]) -> dict[str, list[TraceFile]]:
     shard_count = min(max(worthwhile_count, 4), MAX_SHARDS)
     if len(units) <= shard_count:
         return {digest(unit)[:12]: members for unit, members in units.items()}
-    shards = defaultdict(list)
+    shards: dict[str, list[TraceFile]] = defaultdict(list)
     for unit, members in units.items():
         shards[f"{zlib.crc32(unit.encode()) % shard_count}of{shard_count}"] += members
     return dict(sorted(shards.items()))
