@@ -1,0 +1,4 @@
+from time_chart_tool.cli.script import run_stage
+from time_chart_tool.pipeline.calibrate import calibrate
+
+run_stage(calibrate)

@@ -1,0 +1,44 @@
+"""Matching and clock solving depend on each other; this runs them in turn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from time_chart_tool.analysis.comm.arrays import sizes
+from time_chart_tool.analysis.comm.clock import Clocks
+from time_chart_tool.analysis.comm.coincidence import join_coincident
+from time_chart_tool.analysis.comm.groups import classify
+from time_chart_tool.analysis.comm.pairing import pair_rows, with_job_times
+from time_chart_tool.analysis.comm.rough_clocks import rough_clocks
+from time_chart_tool.analysis.comm.solve_clocks import solve_clocks
+from time_chart_tool.analysis.comm.waits import ends_together
+from time_chart_tool.schema import Job
+from time_chart_tool.table import Array, Table
+
+
+@dataclass(frozen=True)
+class Matching:
+    rows: Table  # with job times
+    collective: Array
+    clocks: Clocks
+    measured_ns: Array
+    notes: list[str]
+
+
+def match(rows: Table, job: Job, untouched: Clocks) -> Matching:
+    return _match(classify(rows, np.array(job.ranks)), untouched)
+
+
+def _match(rows: Table, untouched: Clocks) -> Matching:
+    rough = rough_clocks(rows, untouched.origin_ns, untouched.host)
+    timed, collective = _pair(rows, rough)
+    clocks, measured_ns = solve_clocks(timed, collective, rough)
+    if (sizes(collective) < rows["expected"]).any() or (clocks.island != rough.island).any():
+        timed, collective = _pair(rows, clocks)
+    return Matching(with_job_times(timed, clocks), collective, clocks, measured_ns, [])
+
+
+def _pair(rows: Table, clocks: Clocks) -> tuple[Table, Array]:
+    timed = with_job_times(rows, clocks)
+    collective = join_coincident(timed, pair_rows(timed))
+    return timed.assign(synchronises=ends_together(timed, collective)), collective

@@ -1,0 +1,45 @@
+"""Gathers the ranks' collectives into one table, and the job's collectives into per-step statistics."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from time_chart_tool.analysis.comm.statistics import collective_statistics
+from time_chart_tool.config.dask import DaskSettings
+from time_chart_tool.gather.cluster import run_tasks
+from time_chart_tool.schema import Job
+from time_chart_tool.store.entries import read_table
+from time_chart_tool.table import Table
+
+# A task costs Dask about a millisecond, and a cluster more, so each gets a good part of a second of work.
+FILES_PER_TASK = 512
+ROWS_PER_TASK = 200_000
+
+
+def gather_collectives(job: Job, dask: DaskSettings | None = None, max_workers: int | None = None) -> Table:
+    """Every file's collectives, with `file` (its index in the job) and `row`."""
+    entries = [(index, Path(file.entry).absolute()) for index, file in enumerate(job.files)]
+    batches = [entries[first : first + FILES_PER_TASK] for first in range(0, len(entries), FILES_PER_TASK)]
+    return Table.concat(run_tasks(_read_collectives, batches, dask, max_workers))
+
+
+def _read_collectives(entries: Sequence[tuple[int, Path]]) -> Table:
+    tables = [read_table(entry, "collectives") for _, entry in entries]
+    counts = [len(table) for table in tables]
+    return Table.concat(tables).assign(
+        file=np.repeat([index for index, _ in entries], counts),
+        row=np.concatenate([np.arange(count) for count in counts]),
+    )
+
+
+def gather_statistics(
+    collectives: Table, dask: DaskSettings | None = None, max_workers: int | None = None, min_tasks: int = 1
+) -> Table:
+    """`collective_statistics`, with whole steps as the tasks, sorted by step and index."""
+    steps = np.unique(collectives["comm_step"])
+    task_count = max(min(max(len(collectives) // ROWS_PER_TASK, min_tasks), len(steps)), 1)
+    task = np.searchsorted(steps, collectives["comm_step"]) * task_count // max(len(steps), 1)
+    order = np.argsort(task, kind="stable")
+    parts = [collectives.take(rows) for rows in np.split(order, np.searchsorted(task[order], range(1, task_count)))]
+    return Table.concat(run_tasks(collective_statistics, parts, dask, max_workers))
