@@ -1,9 +1,13 @@
 """Starts the packaged workflow."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from time_chart_tool.config.workflow import Config
@@ -14,6 +18,8 @@ from time_chart_tool.pipeline.workers import usable_workers
 from time_chart_tool.store.files import read_json, write_json
 from time_chart_tool.store.fingerprint import PACKAGE, digest
 from time_chart_tool.store.locks import locked
+
+_CHOOSES_EXECUTOR = re.compile(r"(--profile|--executor|-e)(=|$)")
 
 
 def workflow_root() -> Path:
@@ -33,13 +39,28 @@ def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> dic
         *("--snakefile", str(workflow_root() / "workflow/Snakefile")),
         *("--configfile", str(config_file)),
         *("--directory", config.results),
-        *("--cores", str(usable_workers())),
+        # On a cluster, --cores would cap each job's threads at what this host has.
+        *(() if any(map(_CHOOSES_EXECUTOR.match, snakemake_arguments)) else ("--cores", str(usable_workers()))),
         # By path, so that a `profiles` folder of the user's own cannot take its place.
         *("--workflow-profile", str(workflow_root() / "workflow/profiles/default")),
         *snakemake_arguments,
     ]
-    if subprocess.run(command, env=os.environ | {START_VARIABLE: str(Path.cwd())}, check=False).returncode:
+    if _run_to_its_end(command):
         raise TimeChartError(f"The workflow failed; the cause is above, and the logs are in {results / 'logs'}.")
     with locked(results / LOCK_FILE):
         paths = {name: results / outcome_path(name) for name in config.series}
         return {name: read_json(path, Outcome) for name, path in paths.items() if path.exists()}
+
+
+def _run_to_its_end(command: Sequence[str]) -> int:
+    """Outlive Snakemake even when told to stop, so that it can cancel its jobs and a time limit can still kill it."""
+    with subprocess.Popen(command, env=os.environ | {START_VARIABLE: str(Path.cwd())}) as process, ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # On SIGTERM Snakemake waits for its jobs; on SIGINT it cancels them.
+            previous = signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+        try:
+            return process.wait()
+        except KeyboardInterrupt:
+            process.wait()
+            raise

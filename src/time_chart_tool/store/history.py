@@ -91,24 +91,27 @@ class History:
                 _write_durably(self._marker, msgspec.json.encode(_Marker(FORMAT, datetime.now(UTC))) + b"\n")
             yield
 
-    def add(self, record: RunRecord) -> bool:
-        """Store a run, or update it. Returns False where that would swap a complete run for a partial one."""
+    def add(self, record: RunRecord) -> RunRecord:
+        """Store or update a run, and return what is stored: a complete run is never swapped for a partial one."""
         new, path = record.header, self.record_file(record.header.run)
         if stored := self.read(new.run):
             old = stored.header
             if old.signature == new.signature:
                 new = replace(new, date=old.date, recorded=old.recorded, commit=new.commit or old.commit)
             elif not old.gaps and (new.gaps or (new.lone_rank and not old.lone_rank)):
-                return False
+                return stored
             elif not old.gaps:
                 _write_durably(self.folder / "replaced" / f"{path.stem}.{old.signature}.parquet", path.read_bytes())
             record = RunRecord(replace(new, sequence=old.sequence), record.values)
         if record != stored:
             write_record(path, record)
-        return True
+        return record
 
-    def accept(self, run: str) -> None:
-        if not (path := self.folder / "accepted" / f"{file_stem(run)}.json").exists():
+    def set_accepted(self, run: str, *, is_accepted: bool) -> None:
+        path = self.folder / "accepted" / f"{file_stem(run)}.json"
+        if not is_accepted:
+            path.unlink(missing_ok=True)
+        elif not path.exists():
             _write_durably(path, msgspec.json.encode({"run": run, "accepted": datetime.now(UTC)}) + b"\n")
 
 

@@ -76,7 +76,7 @@ class Night:
 
 def judge_history(records: Sequence[RunRecord], accepted: Container[str], judging: Judging) -> list[Night]:
     """Judge every run, oldest first, against the complete runs of the same setup before it."""
-    ordered = list(_with_lone_ranks_settled(sorted(records, key=lambda record: run_order(record.header))))
+    ordered = list(in_order(records))
     by_setup: dict[Setup, list[RunRecord]] = defaultdict(list)
     for record in ordered:
         if not record.header.gaps:
@@ -89,10 +89,10 @@ def judge_history(records: Sequence[RunRecord], accepted: Container[str], judgin
     return [nights.get(record.header.run) or Night(record, Verdict("incomplete"), ()) for record in ordered]
 
 
-def _with_lone_ranks_settled(ordered: Sequence[RunRecord]) -> Iterator[RunRecord]:
-    """Many jobs profile rank 0 only. That is a partial run only in a series that has had more."""
+def in_order(records: Sequence[RunRecord]) -> Iterator[RunRecord]:
+    """Yield the oldest first. Many jobs profile rank 0 only, so that counts as a gap only after runs that had more."""
     fuller_world_sizes = set()
-    for record in ordered:
+    for record in sorted(records, key=lambda record: run_order(record.header)):
         header = record.header
         if header.lone_rank and header.setup.world_size in fuller_world_sizes:
             gap = f"Only rank 0 of {header.setup.world_size} has a trace; earlier runs had more. {RANKS_ADVICE}"

@@ -102,11 +102,17 @@ def find_arrivals(config: Config, name: str, *, force: bool) -> Iterator[tuple[A
             yield Arrival(name, place.run, list(map(str, run_files)), Receipt(inputs, len(found.files))), found
 
 
+def folder_of(traces: str | Path) -> Path:
+    """The innermost real folder in the path of a folder, a glob or a file."""
+    place = Path(traces).expanduser().absolute()
+    return next(folder for folder in (place, *place.parents) if folder.is_dir())
+
+
 def run_files_of(traces: str | Path, *more_folders: Path) -> list[Path]:
     """The run.yaml files beside some traces, the nearest first."""
-    place = Path(traces).expanduser().absolute()
-    nearest = next(folder for folder in (place, *place.parents) if folder.is_dir())
-    return [path for folder in dict.fromkeys((nearest, *more_folders)) if (path := folder / RUN_FILE).is_file()]
+    return [
+        path for folder in dict.fromkeys((folder_of(traces), *more_folders)) if (path := folder / RUN_FILE).is_file()
+    ]
 
 
 def _split(pattern: str) -> tuple[Path, str, str]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from time_chart_tool.analysis.regression.judge import Judgement, Night, judge_history, judgement_of, stale_time
+from time_chart_tool.analysis.regression.record import RunRecord
 from time_chart_tool.config.series import Judging, Series, split_command
 from time_chart_tool.pipeline.series.arrivals import run_key
 from time_chart_tool.pipeline.series.due import Outcome, history_digest, outcome_path
@@ -20,12 +21,15 @@ from time_chart_tool.store.history import History
 log = logging.getLogger(__name__)
 
 SUMMARY_FILE = "summary.md"
+OUTPUT_FILES = ("regression.json", SUMMARY_FILE, "trend.html", "junit.xml", "history.xlsx")
 NOTIFY_TIMEOUT_S = 120
 
 
-def judge(history: History, judging: Judging, run: str | None = None) -> tuple[Judgement, list[Night]]:
+def judge(
+    history: History, records: Sequence[RunRecord], judging: Judging, run: str | None = None
+) -> tuple[Judgement, list[Night]]:
     """Judge one run, or the series as it stands. Also returns the runs up to the judged one."""
-    nights = judge_history(history.read_all(), set(history.accepted()), judging)
+    nights = judge_history(records, set(history.accepted()), judging)
     position = len(nights) - 1 if run is None else [night.record.header.run for night in nights].index(run)
     if not nights:
         judgement = Judgement(series=history.series, status="learning")
@@ -47,17 +51,16 @@ def judge(history: History, judging: Judging, run: str | None = None) -> tuple[J
 
 def write_outputs(
     output_dir: Path, judgement: Judgement, nights: Sequence[Night], links: Mapping[str, str] | None = None
-) -> list[Path]:
-    written = write_series_workbook(output_dir / "history.xlsx", judgement, nights)
-    write_page(page := output_dir / "trend.html", trend_page(judgement, nights, links or {}))
-    write_bytes(summary := output_dir / SUMMARY_FILE, text.markdown(judgement).encode())
-    write_bytes(junit := output_dir / "junit.xml", text.junit(judgement))
+) -> None:
+    write_series_workbook(output_dir / "history.xlsx", judgement, nights)
+    write_page(output_dir / "trend.html", trend_page(judgement, nights, links or {}))
+    write_bytes(output_dir / SUMMARY_FILE, text.markdown(judgement).encode())
+    write_bytes(output_dir / "junit.xml", text.junit(judgement))
     # Last, so that whoever finds it finds the others too.
-    write_json(verdict := output_dir / "regression.json", judgement, indent=2)
-    return [verdict, summary, page, junit, *written]
+    write_json(output_dir / "regression.json", judgement, indent=2)
 
 
-def notify(history: History, judgement: Judgement, command: str | None, summary: Path, folder: Path) -> str:
+def send_news(history: History, judgement: Judgement, command: str | None, summary: Path, folder: Path) -> str:
     """Run the command once for each piece of news, and once a day while stale. Returns why it failed, or ""."""
     if not command or not (judgement.needs_attention or judgement.status == "improved"):
         return ""
@@ -85,10 +88,10 @@ def judge_series(series_name: str, series: Series, history_root: Path, start_fol
     history, output_dir = History(history_root, series_name), Path("series", series_name)
     with history.writing():
         seen = history_digest(history)
-        judgement, nights = judge(history, series.judging)
+        judgement, nights = judge(history, history.read_all(), series.judging)
     pages = {run: Path("runs", run_key(series_name, run), "report.html") for run in history.runs()}
     write_outputs(output_dir, judgement, nights, {run: f"../../{page}" for run, page in pages.items() if page.exists()})
-    if error := notify(history, judgement, series.notify, output_dir / SUMMARY_FILE, start_folder):
+    if error := send_news(history, judgement, series.notify, output_dir / SUMMARY_FILE, start_folder):
         log.error("%s It is tried again the next time.", error)
     valid_until = judgement.stale_at
     if judgement.status == "stale":

@@ -35,7 +35,8 @@ def headline(judgement: Judgement) -> str:
         case "improved":
             return f"Faster at run {run}: {_summary(judgement.changes[0])}"
     slower = "Still slower" if judgement.status == "ongoing" else "Slower"
-    return f"{slower} since run {_run(judgement.first_bad_run, judgement.first_bad_commit)}: {_summary(judgement.changes[0])}"
+    first_bad = _run(judgement.first_bad_run, judgement.first_bad_commit)
+    return f"{slower} since run {first_bad}: {_summary(judgement.changes[0])}"
 
 
 def describe(change: Change) -> str:
