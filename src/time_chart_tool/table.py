@@ -55,7 +55,7 @@ class Text:
 
     def where(self, test: Callable[[str], object]) -> Array:
         """Mask the rows that pass a test, which runs once for each distinct value."""
-        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+        return np.fromiter(map(bool, map(test, self.values)), bool, len(self.values)).take(self.codes)
 
     def isin(self, *values: str) -> Array:
         return self.where(values.__contains__)

@@ -1,7 +1,7 @@
 """Turns decoded events into columns, chunk by chunk. This is the hot path: each pass over events costs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -12,15 +12,13 @@ import msgspec
 import numpy as np
 
 from time_chart_tool.ingest import dialects
-from time_chart_tool.ingest.events import NO_ARGS, Args, Chunk, Event, integer, integers, to_ns
+from time_chart_tool.ingest.events import NO_ARGS, Args, Chunk, Event, integer, integers, packed, to_ns
 from time_chart_tool.table import Array, Table
 
-# What is read from an event. The first five are spans.
-OP, FRAME, CALL, KERNEL, COPY, FLOW, INSTANT, METADATA, SKIP = range(9)
+# What is read from an event. The first six are spans.
+OP, FRAME, CALL, KERNEL, PAIRED, COPY, FLOW, INSTANT, METADATA, SKIP = range(10)
 _SPAN_ROUTES = {"op": OP, "annotation": OP, "frame": FRAME, "runtime": CALL, "kernel": KERNEL, "mirror": SKIP}
 
-_lane_key = attrgetter("ph", "cat", "pid", "tid")
-_input_texts = attrgetter("input_dims", "input_dims_2021", "input_types", "input_strides", "call_stack")
 INPUT_SEPARATOR = b"\0"  # cannot occur in JSON
 
 _SPAN_DEFAULTS = {
@@ -77,12 +75,9 @@ class RawTrace:
     event_count: int
 
 
-class _Interner(defaultdict[Hashable, int]):
-    def __init__(self) -> None:
-        super().__init__(count().__next__)
-
-    def codes(self, values: Iterable[Hashable], length: int) -> Array:
-        return np.fromiter(map(self.__getitem__, values), np.int32, length)
+def _numbering() -> defaultdict[Any, int]:
+    """Make a mapping that gives each new key the next number."""
+    return defaultdict(count().__next__)
 
 
 class _Parts(defaultdict[str, list[Array]]):
@@ -100,19 +95,24 @@ class _Parts(defaultdict[str, list[Array]]):
 
 class Collector:
     def __init__(self) -> None:
-        self._lane_codes, self._names, self._inputs, self._grids, self._flow_ids = (_Interner() for _ in range(5))
+        self._lane_codes, self._names, self._inputs, self._grids, self._flow_ids = (_numbering() for _ in range(5))
         self._lanes: list[Lane] = []
         self._routes = np.zeros(0, np.int8)
         self._lane_counts = np.zeros(0, np.int64)
         self._comms: list[CommArgs] = []
         self._process_names: dict[str, str] = {}
         self._spans, self._flows, self._memory = _Parts(), _Parts(), _Parts()
-        self._inputs[INPUT_SEPARATOR.join(_input_texts(NO_ARGS))]
+        self._redundant_count = 0
+        self._number_inputs([NO_ARGS])
         self._grids[b""]
 
     def add(self, chunk: Chunk) -> None:
-        events = chunk.events
-        lane = self._lane_codes.codes(map(_lane_key, events), len(events))
+        # A third of all events, so they go before anything is spent on them.
+        redundant = dialects.REDUNDANT_FLOW
+        events = [event for event in chunk.events if event.cat != redundant]
+        self._redundant_count += len(chunk.events) - len(events)
+        lane_codes = self._lane_codes
+        lane = packed("i", [lane_codes[event.ph, event.cat, event.pid, event.tid] for event in events])
         self._route_new_lanes()
         self._lane_counts += np.bincount(lane, minlength=len(self._lanes))
         route = self._routes[lane]
@@ -123,43 +123,50 @@ class Collector:
                 pid = str(event.pid)
                 self._process_names[pid] = max(str(event.args.name), self._process_names.get(pid, ""))
         memory_rows = [row for row in np.flatnonzero(route == INSTANT).tolist() if _is_memory(events[row])]
-        timed = [np.flatnonzero(route <= COPY), np.flatnonzero(route == FLOW), np.array(memory_rows, np.int64)]
+        by_route = np.argsort(route, kind="stable")[: np.count_nonzero(route <= COPY)]
+        timed = [by_route, np.flatnonzero(route == FLOW), np.array(memory_rows, np.int64)]
         rows = np.concatenate(timed)
         picked = _pick(events, rows)
-        lane, start_ns = lane[rows], chunk.starts_ns(rows, picked)
+        lane, start_ns = lane[rows], chunk.starts_ns(picked)
         flows = slice(len(timed[0]), len(timed[0]) + len(timed[1]))
         spans, memory = slice(flows.start), slice(flows.stop, None)
 
         self._add_spans(picked[spans], route[timed[0]], lane=lane[spans], start_ns=start_ns[spans])
         if picked[flows] or not self._flows:
-            ids = self._flow_ids.codes(((event.cat, str(event.id)) for event in picked[flows]), len(timed[1]))
+            ids = packed("i", [self._flow_ids[event.cat, str(event.id)] for event in picked[flows]])
             self._flows.add(lane=lane[flows], time_ns=start_ns[flows], id=ids)
         if picked[memory] or not self._memory:
             args = [event.args or NO_ARGS for event in picked[memory]]
-            fields = ("allocated_bytes", "total_allocated", "device_type", "device_id")
-            self._memory.add(lane=lane[memory], time_ns=start_ns[memory], **{f: integers(args, f) for f in fields})
+            self._memory.add(
+                lane=lane[memory],
+                time_ns=start_ns[memory],
+                bytes=integers([each.allocated_bytes for each in args], 0),
+                total_allocated=integers([each.total_allocated for each in args]),
+                device_type=integers([each.device_type for each in args]),
+                device_id=integers([each.device_id for each in args]),
+            )
 
     def finish(self) -> RawTrace:
         if not self._spans:
             self.add(Chunk(b"[]", []))
         memory = Table(self._memory.joined())
-        skipped: Counter[str] = Counter()
+        skipped = Counter(flow=self._redundant_count)
         for lane, route, lane_count in zip(self._lanes, self._routes, self._lane_counts.tolist(), strict=True):
             if route > COPY:
                 skipped[_describe_skipped(lane)] += lane_count
         skipped["other"] -= len(memory)
         return RawTrace(
             lanes=self._lanes,
-            names=["" if name is None else str(name) for name in self._names],
-            inputs=list(self._inputs),  # type: ignore[arg-type]
-            grids=list(self._grids),  # type: ignore[arg-type]
+            names=list(self._names),
+            inputs=list(self._inputs),
+            grids=list(self._grids),
             comms=self._comms,
             process_names=self._process_names,
             spans=self._spans.joined(),
             flows=Table(self._flows.joined()),
             memory=memory,
             skipped=skipped,
-            event_count=int(self._lane_counts.sum()),
+            event_count=int(self._lane_counts.sum()) + self._redundant_count,
         )
 
     def _route_new_lanes(self) -> None:
@@ -172,13 +179,14 @@ class Collector:
 
     def _add_spans(self, events: list[Event], route: Array, **known: Array) -> None:
         columns: dict[str, Array] = {name: np.full(len(events), value) for name, value in _SPAN_DEFAULTS.items()}
-        for each in (OP, FRAME, CALL, KERNEL, COPY):
-            rows = np.flatnonzero(route == each)
-            if args := [events[row].args or NO_ARGS for row in rows.tolist()]:
+        for each in range(COPY + 1):
+            rows = slice(*np.searchsorted(route, (each, each + 1)))
+            if args := [event.args or NO_ARGS for event in events[rows]]:
                 for name, values in self._read_args(each, args).items():
                     columns[name][rows] = values
+        names = self._names
         self._spans.add(
-            name=self._names.codes([event.name for event in events], len(events)),
+            name=packed("i", [names[event.name] for event in events]),
             dur_ns=to_ns([event.dur for event in events]),
             **known,
             **columns,
@@ -186,25 +194,31 @@ class Collector:
 
     def _read_args(self, route: int, args: list[Args]) -> dict[str, Array]:
         if route == FRAME:
-            return {"own_id": integers(args, "python_id")}
-        columns = {"own_id": integers(args, "external_id")}
-        if not columns["own_id"].all():
-            columns["own_id"] = np.maximum(columns["own_id"], integers(args, "external_id_2021"))
+            return {"own_id": integers([each.python_id for each in args], 0)}
+        columns = {"own_id": integers([each.external_id or each.external_id_2021 for each in args], 0)}
         if route == OP:
-            columns["link"] = integers(args, "sequence")
-            columns["is_backward"] = integers(args, "forward_thread") > 0
-            columns["inputs"] = self._inputs.codes(map(INPUT_SEPARATOR.join, map(_input_texts, args)), len(args))
+            columns["link"] = integers([each.sequence for each in args])
+            columns["is_backward"] = integers([each.forward_thread for each in args]) > 0
+            columns["inputs"] = self._number_inputs(args)
         else:
-            columns["link"] = integers(args, "correlation")
+            columns["link"] = integers([each.correlation for each in args])
         if route == KERNEL:
-            columns["inputs"] = self._grids.codes([bytes(each.grid) for each in args], len(args))
-        if route == COPY:
+            columns["inputs"] = packed("i", [self._grids[bytes(each.grid)] for each in args])
+        if route in (PAIRED, COPY):
             columns["bytes"] = np.array([_copied_bytes(each) for each in args], np.int64)
         if comm_rows := [row for row, each in enumerate(args) if each.collective is not None]:
             columns["comm"] = np.full(len(args), -1, np.int32)
             columns["comm"][comm_rows] = len(self._comms) + np.arange(len(comm_rows))
             self._comms += (CommArgs(*_comm_values(args[row])) for row in comm_rows)
         return columns
+
+    def _number_inputs(self, args: list[Args]) -> Array:
+        inputs, join = self._inputs, INPUT_SEPARATOR.join
+        texts = (
+            (each.input_dims or each.input_dims_2021, each.input_types, each.input_strides, each.call_stack)
+            for each in args
+        )
+        return packed("i", [inputs[text] for text in map(join, texts)])
 
 
 def _pick(events: Sequence[Event], rows: Array) -> list[Event]:
@@ -217,11 +231,10 @@ def _is_memory(event: Event) -> bool:
 
 @cache
 def _route(phase: str, category: str) -> int:
-    if phase == "E":
-        return FRAME  # Its category may be absent, and only its time is needed.
-    if phase in ("X", "B"):
-        route = _SPAN_ROUTES.get(dialects.role_of_category(category), COPY)
-        return FRAME if route == SKIP and phase == "B" else route
+    if phase in ("B", "E"):
+        return PAIRED  # One route for both keeps their file order, which pairing needs.
+    if phase == "X":
+        return _SPAN_ROUTES.get(dialects.role_of_category(category), COPY)
     if phase in ("s", "f"):
         return FLOW if category in (dialects.BACKWARD_FLOW, dialects.LAUNCH_FLOW) else SKIP
     return {"i": INSTANT, "I": INSTANT, "M": METADATA}.get(phase, SKIP)

@@ -21,7 +21,7 @@ def build_device(
     """Build the table, without its links, from these rows of `raw.spans`."""
     spans = Table(raw.spans).take(rows)
     thread = threads.of_lane[spans["lane"]]
-    kind, name = roles[rows].sorted(), Text(spans["name"], raw.names).map(str).sorted()
+    kind, name = roles[rows].sorted(), Text(spans["name"], raw.names).sorted()
     says_comm = np.array([str(comm.collective) not in ("wait", "") for comm in raw.comms], bool)
     device = spans.assign(
         kind=kind,

@@ -11,9 +11,12 @@ A role is one of:
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache, partial
 
 from time_chart_tool.config.reading import Patterns
+
+# The ranks of a job share their names, so a worker that reads many small files judges each name once.
+NAMES_REMEMBERED = 1 << 15
 
 HOST_ROLES = ("frame", "step", "annotation", "op", "runtime")  # outermost first, which settles equal intervals
 DEVICE_ROLES = ("kernel", "memcpy", "memset")
@@ -91,12 +94,18 @@ STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")
 MEMORY_EVENT = "[memory]"
 COUNTER_RANGE = "cuda_profiler_range"
 BACKWARD_FLOW = "fwdbwd"
-# Other launch flows only repeat `correlation`.
+REDUNDANT_FLOW = "ac2g"  # only repeats `correlation`
 LAUNCH_FLOW = "async_npu"
-SETUP_NAMES = re.compile(
+_SETUP_NAMES = re.compile(
     r"^(cuda|hip|cn|cnrt)(Malloc|HostAlloc|HostMalloc|MallocHost)$|^(cu|hip|cn)(Module|Library)Load"
     r"|\(dynamo_timed\)$|^_compile\.|^compile_fx|CachingAutotuner\.(benchmark|precompile)|^AscendCL@opCompile$"
 )
+
+
+@lru_cache(NAMES_REMEMBERED)
+def is_setup(name: str) -> bool:
+    """Tell whether a host event compiles code or allocates from the driver."""
+    return bool(_SETUP_NAMES.search(name))
 
 
 def _any_of(patterns: list[str]) -> list[re.Pattern[str]]:
@@ -124,6 +133,7 @@ class Classifier:
         self._device_processes = _any_of([each for source in sources for each in source.device_processes])
         self._ignored_processes = _any_of([each for source in sources for each in source.ignored_processes])
         self._comm_kernels = _any_of([each for source in sources for each in source.comm_kernels])
+        self.is_comm = lru_cache(NAMES_REMEMBERED)(partial(_matches, self._comm_kernels))
         self._waits = _any_of([each for source in sources for each in source.waits])
         self._copies = _any_of([each for source in sources for each in source.copies])
         self._runtime_processes = _any_of([each for dialect in DIALECTS for each in dialect.runtime_processes])
@@ -151,8 +161,10 @@ class Classifier:
             return "wait"
         return "memcpy" if _matches(self._copies, name) else "kernel"
 
-    def is_comm(self, name: str) -> bool:
-        return _matches(self._comm_kernels, name)
+
+@cache
+def classifier_for(extra: Patterns) -> Classifier:
+    return Classifier(extra)
 
 
 def _matches(patterns: list[re.Pattern[str]], name: str) -> bool:

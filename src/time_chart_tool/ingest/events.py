@@ -1,9 +1,10 @@
 """The fields of an event that are decoded. All others are skipped without building Python objects."""
 
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from operator import attrgetter
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ MAX_TIME_US = 4e15
 EXACT_FLOAT_US = 2.0**43
 
 ABSENT = Raw(b"")
+_THOUSAND = Decimal(1000)
 
 
 class Args(Struct, frozen=True, gc=False):
@@ -64,7 +66,7 @@ NO_ARGS = Args()
 class Event(Struct, gc=False):
     ph: str = ""
     cat: str | None = None
-    name: str | int | None = ""
+    name: str = ""
     pid: int | str | None = 0
     tid: int | str | None = 0
     ts: int | float | None = None
@@ -98,22 +100,27 @@ class Chunk:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
-    def starts_ns(self, rows: Array, events: Sequence[Event]) -> Array:
-        """Give the exact `ts` of `events`, which are these rows of the chunk."""
+    def starts_ns(self, events: Sequence[Event]) -> Array:
+        """Give the exact `ts` of some of this chunk's events."""
         starts_us = [event.ts for event in events]
         starts_ns = to_ns(starts_us)
-        if len(rows) and starts_ns.max() >= EXACT_FLOAT_US * 1000 and float in set(map(type, starts_us)):
-            exact = _decode_exact_starts(self.text)
+        if len(events) and starts_ns.max() >= EXACT_FLOAT_US * 1000 and float in set(map(type, starts_us)):
+            exact_of = dict(zip(map(id, self.events), _decode_exact_starts(self.text), strict=True))
             known = starts_ns != NO_TIME
-            starts_ns[known] = [round((exact[row].ts or 0) * 1000) for row in rows[known].tolist()]
+            starts_ns[known] = [round((exact_of[id(each)].ts or 0) * _THOUSAND) for each in compress(events, known)]
         return starts_ns
+
+
+def packed(code: str, values: Sequence[Any]) -> Array:
+    """Make an array of one `struct` type, in half the time that numpy's converters take."""
+    return np.frombuffer(bytearray(struct.Struct(f"{len(values)}{code}").pack(*values)), code)
 
 
 def to_ns(values_us: Sequence[float | None]) -> Array:
     """Convert microseconds, giving NO_TIME for a value that is absent or out of range."""
     try:
-        times_us = np.fromiter(values_us, np.float64, len(values_us))
-    except (TypeError, OverflowError):
+        times_us = packed("d", values_us)
+    except struct.error:
         times_us = np.array([np.nan if us is None or abs(us) > MAX_TIME_US else us for us in values_us], np.float64)
     unknown = ~(np.abs(times_us) <= MAX_TIME_US)
     times_us[unknown] = 0
@@ -132,9 +139,8 @@ def integer(value: object, absent: int = -1) -> int:
     return number if abs(number) < 1 << 63 else absent
 
 
-def integers(args: Sequence[Args], name: str) -> Array:
-    get: Callable[[Args], Any] = attrgetter(name)
+def integers(values: Sequence[object], absent: int = -1) -> Array:
     try:
-        return np.fromiter(map(get, args), np.int64, len(args))
-    except (TypeError, ValueError, OverflowError):
-        return np.array([integer(get(item), get(NO_ARGS)) for item in args], np.int64)
+        return packed("q", values)
+    except struct.error:
+        return packed("q", [integer(value, absent) for value in values])

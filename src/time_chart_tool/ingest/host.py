@@ -1,12 +1,12 @@
 """The host table: events nested on their threads, with backward nodes linked to their forward ops."""
 
-import msgspec
 import numpy as np
 
 from time_chart_tool.analysis import nesting
 from time_chart_tool.ingest import dialects
-from time_chart_tool.ingest.columns import INPUT_SEPARATOR, RawTrace
+from time_chart_tool.ingest.columns import RawTrace
 from time_chart_tool.ingest.events import NO_TIME
+from time_chart_tool.ingest.inputs import input_columns
 from time_chart_tool.ingest.spans import Threads
 from time_chart_tool.table import Array, Table, Text, follow
 
@@ -30,13 +30,13 @@ def build_host(raw: RawTrace, roles: Text, rows: Array, threads: Threads) -> Tab
         {
             **columns,
             "kind": kind.sorted(),
-            "name": Text(name, raw.names).map(str).sorted(),
+            "name": Text(name, raw.names).sorted(),
             "pid": threads.pid[thread].sorted(),
             "tid": threads.tid[thread].sorted(),
             "thread": thread,
             "self_ns": self_ns,
             "parent": parent,
-            **{column: text[inputs] for column, text in _input_columns(raw.inputs).items()},
+            **{column: text[inputs] for column, text in input_columns(raw.inputs).items()},
         }
     )
     return host.assign(forward=_forward_ops(host, raw, threads))
@@ -94,47 +94,6 @@ def _sort(raw: RawTrace, roles: Text, rows: Array, threads: Threads) -> Array:
         )
         rows[tied] = of_tied[np.lexsort(keys[::-1])]
     return rows
-
-
-def _input_columns(inputs: list[bytes]) -> dict[str, Text]:
-    dims, dims_2021, types, strides, stacks = zip(*(each.split(INPUT_SEPARATOR) for each in inputs), strict=True)
-
-    def texts(values: tuple[bytes, ...]) -> Text:
-        return Text.of(value.decode(errors="replace") for value in values)
-
-    return {
-        "input_dims": texts(tuple(map(max, dims, dims_2021))).map(_compact).sorted(),
-        "input_types": texts(types).map(_compact).sorted(),
-        "input_strides": texts(strides).map(_compact).sorted(),
-        "call_stack": texts(stacks).map(_stack_text).sorted(),
-    }
-
-
-def _decode(json_text: str) -> object:
-    try:
-        return msgspec.json.decode(json_text)
-    except msgspec.DecodeError:
-        return None
-
-
-def _compact(json_text: str) -> str:
-    value = _decode(json_text) if json_text else None
-    return msgspec.json.encode(value).decode() if isinstance(value, list) else _listed_text(value)
-
-
-def _listed_text(value: object) -> str:
-    """Read Ascend's form, such as "2,3;\\r\\n3", where tensors are `;`-joined and their sizes `,`-joined."""
-    if not isinstance(value, str) or not value:
-        return ""
-    items = [item.strip() for item in value.split(";")]
-    sizes = [_decode(f"[{item}]") for item in items]
-    return msgspec.json.encode(items if None in sizes else sizes).decode()
-
-
-def _stack_text(json_text: str) -> str:
-    value = _decode(json_text) if json_text else None
-    frames = value.split(";") if isinstance(value, str) else value if isinstance(value, list) else []
-    return ";".join(filter(None, (str(frame).strip() for frame in frames)))
 
 
 def _forward_ops(host: Table, raw: RawTrace, threads: Threads) -> Array:

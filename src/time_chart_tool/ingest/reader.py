@@ -53,7 +53,7 @@ def _read(source: Source, settings: ReadSettings, chunk_bytes: int) -> Trace:
     info.dialect = dialects.name_dialect({*(lane.category for lane in raw.lanes), *raw.process_names.values()})
 
     counts = Counter({"read": raw.event_count + splitter.damaged_count, "damaged": splitter.damaged_count})
-    tables = _build_tables(raw, dialects.Classifier(settings.patterns), info, counts)
+    tables = _build_tables(raw, dialects.classifier_for(settings.patterns), info, counts)
     info.counts = dict(sorted((+counts).items()))
     faults = _list_faults(info, tables["device"], source.fault)
     if not len(tables["host"]) and not len(tables["device"]):
@@ -99,7 +99,7 @@ def _build_tables(
 def _build_memory(raw: RawTrace, host: Table, threads: spans.Threads) -> Table:
     memory = raw.memory.take(raw.memory["time_ns"] != NO_TIME)
     thread = threads.of_lane[memory["lane"]]
-    memory = memory.assign(bytes=memory["allocated_bytes"], host_row=enclosing(host, thread, memory["time_ns"]))
+    memory = memory.assign(host_row=enclosing(host, thread, memory["time_ns"]))
     keys = ("time_ns", "host_row", "device_type", "device_id", "bytes", "total_allocated")
     return memory.take(np.lexsort([memory[key] for key in reversed(keys)]))
 

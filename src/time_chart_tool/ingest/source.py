@@ -55,7 +55,7 @@ class Source:
     @contextmanager
     def _open(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:
         # Opened by descriptor, so that the content names the compression and a wrong suffix does no harm.
-        with open(os.open(self._path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:
+        with os.fdopen(os.open(self._path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as stream:
             yield file, stream
 
     def _read(self, stream: BinaryIO, size_bytes: int) -> bytes:

@@ -34,7 +34,14 @@ def open_job(traces: str | Path, options: InputOptions) -> Job:
 
 def open_pool(files: Sequence[TraceFile], options: InputOptions) -> Job:
     """Like `open_job`, for files that may be of several runs."""
-    return apply_policy(settle(_extract_to_cache(files, options), [], pooled=True), options.on_bad_trace)
+    return open_pools([files], options)[0]
+
+
+def open_pools(groups: Sequence[Sequence[TraceFile]], options: InputOptions) -> list[Job]:
+    distinct = sorted({file for group in groups for file in group})
+    extracted = {each.path: each for each in _extract_to_cache(distinct, options)}
+    pools = (settle([extracted[file.path] for file in group], [], pooled=True) for group in groups)
+    return [apply_policy(pool, options.on_bad_trace) for pool in pools]
 
 
 def read_job(work: Path) -> Job:

@@ -6,6 +6,7 @@ Arrays cross by buffer, because pyarrow's converters import pandas, which would 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +25,9 @@ def write_table(path: Path, table: Table) -> None:
     """Write in place; wrap the file or its folder in `atomic`."""
     arrow = pa.Table.from_arrays([_to_arrow(column) for column in table.columns.values()], list(table.columns))
     texts = [name for name, column in table.columns.items() if isinstance(column, Text)]
-    with path.open("wb") as file:
-        pq.write_table(arrow, file, compression="lz4", use_dictionary=texts, write_statistics=False)
+    content = pa.BufferOutputStream()
+    pq.write_table(arrow, content, compression="lz4", use_dictionary=texts, write_statistics=False)
+    path.write_bytes(content.getvalue())
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:
@@ -47,8 +49,8 @@ def read_frame(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame
 
 def _to_arrow(column: Array | Text) -> pa.Array:
     if isinstance(column, Text):
-        encoded = [value.encode() for value in column.values]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+        encoded = list(map(str.encode, column.values))
+        offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
         values = pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
         return pa.DictionaryArray.from_arrays(_to_arrow(column.codes), values, safe=False)
     data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
