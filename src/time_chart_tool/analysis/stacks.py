@@ -17,7 +17,6 @@ SEPARATOR = " -> "
 DIRECTIONS = ("none", "fwd", "bwd", "grad")
 
 _MODULE_PREFIX = "nn.Module: "
-_ENGINE_PREFIX = "autograd::engine::evaluate_function"
 _ADDRESS = re.compile(r" object at 0x[0-9a-fA-F]+")
 _INSTANCE_NUMBER = re.compile(r"_\d+$")
 _TRITON_NUMBER = re.compile(r"^(triton_.*_.*)_\d+$")
@@ -59,16 +58,12 @@ def stack_frames(host: Table, rows: Array, source: StackSource = "tree") -> Stac
 
 def forward_rows(host: Table, rows: Array) -> Array:
     """The forward op that each row computes the gradient of, or -1."""
-    parent, forward = host["parent"], host["forward"].copy()
-    nodes = np.flatnonzero((forward >= 0) & (parent >= 0))
-    # The engine's wrapper around a backward node also reduces and accumulates that node's gradients.
-    nodes = nodes[host.text("name")[parent[nodes]].where(lambda name: name.startswith(_ENGINE_PREFIX))]
-    forward[parent[nodes]] = forward[nodes]
+    parent, forward = host["parent"], host["forward"]
     return follow(forward, follow(nearest(parent, forward >= 0), rows))
 
 
 def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
-    """One of DIRECTIONS for each row: `bwd` under a linked backward node, else what its outermost telling frame says."""
+    """One of DIRECTIONS for each row: `bwd` under a linked backward node, else as its outermost telling frame says."""
     if source == "tree":
         names, parent = host.text("name"), host["parent"]
         told = np.array([_direction(name) for name in names.values], np.int32)[names.codes]
@@ -104,7 +99,7 @@ def _recorded_frames(host: Table, rows: Array) -> Stacks:
     recorded = host.text("call_stack")
     owners = follow(nearest(host["parent"], recorded.where(str.strip)), rows)
     used, codes = np.unique(follow(recorded.codes, owners), return_inverse=True)
-    innermost_first = [recorded.values[code].split(";") if code >= 0 else [] for code in used.tolist()]
+    innermost_first: list[list[str]] = [recorded.values[code].split(";") if code >= 0 else [] for code in used.tolist()]
     return Stacks(
         codes,
         [tuple(stable_name(name.strip()) for name in reversed(names) if name.strip()) for names in innermost_first],

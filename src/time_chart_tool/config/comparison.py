@@ -1,9 +1,9 @@
 """Options of `analysis` and `compare`. Each is a flag, a keyword of the Python API and a key of a comparison."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from difflib import get_close_matches
-from typing import Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from time_chart_tool.errors import UsageError
 
@@ -29,6 +29,7 @@ SHOWN = (
 )
 COMPARED = ("dtype", "shape", "name", "kernel_name")
 FORMATS = ("json", "xlsx", "csv", "parquet", "markdown")
+DEFAULT_LABEL = "single_file"
 FILTERS = ("include_op", "exclude_op", "include_kernel", "exclude_kernel")
 
 
@@ -42,7 +43,7 @@ class TableOptions:
     """Further columns: dtype, shape, kernel-names, kernel-duration, timestamp, readable-timestamp, kernel-timestamp,
     name, call_stack, stream, pid, tid, fwd_bwd_type, op_index."""
     measure: Literal["auto", "kernel", "copy", "host"] = "auto"
-    """The time that the rows hold: kernels, copies and fills, or host self time. `auto` is kernels, if there are any."""
+    """The time that the rows hold: kernels, copies and fills, or host self time. `auto` is kernels if there are any."""
     include_op: tuple[str, ...] = ()
     """Keep only ops whose name matches one of these patterns."""
     exclude_op: tuple[str, ...] = ()
@@ -147,8 +148,21 @@ class Comparison(CompareOptions):
             raise UsageError(f"labels: give one for each of the {len(self.runs)} runs, not {len(self.labels)}")
         if len(set(self.labels or self.runs)) < 2:
             raise UsageError("a comparison needs two or more runs with different labels")
+        if {"{", "}"} & set(self.output_name or ""):
+            raise UsageError("output_name cannot hold braces, which Snakemake takes for wildcards")
         if self.print_markdown and "markdown" not in self.output_format:
             object.__setattr__(self, "output_format", (*self.output_format, "markdown"))
+
+
+Options = TypeVar("Options", bound=TableOptions)
+
+
+def options_from(kind: type[Options], keywords: Mapping[str, Any]) -> Options:
+    """Build options from the keywords of an API call. `max_files` is `analysis`'s name for `max_files_per_label`."""
+    keywords = {"max_files_per_label" if name == "max_files" else name: value for name, value in keywords.items()}
+    for name in keywords:
+        _check_choice("option", name, [option.name for option in fields(kind)])
+    return kind(**keywords)
 
 
 def _check_choice(option: str, value: str, allowed: Sequence[str]) -> None:

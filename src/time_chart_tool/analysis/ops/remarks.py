@@ -1,0 +1,83 @@
+"""What a reader of the tables must be told."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from time_chart_tool.analysis.ops.sides import Side
+from time_chart_tool.analysis.ops.totals import Query
+from time_chart_tool.config.comparison import CompareOptions, Measure
+from time_chart_tool.schema import JobFile
+from time_chart_tool.table import Table
+
+NOUNS: dict[Measure, str] = {"kernel": "kernels", "copy": "copies and fills", "host": "host calls"}
+
+_SETTING_EFFECTS = {
+    "with_stack": "Recording Python stacks slows the host, so host and step times differ for that reason alone",
+    "record_shapes": "Recording shapes slows the host, and rows by shape or dtype cannot be matched",
+    "profile_memory": "Recording memory slows the host",
+}
+
+
+def label_notes(side: Side, query: Query) -> list[str]:
+    measure, left_out = query.measure, side.source.totals.left_out
+    noun, notes = NOUNS[measure], []
+    for reason in dict.fromkeys(reason for reason, _ in left_out):
+        if count := left_out[reason, "count"]:
+            notes.append(f"Left out by {reason}: {count:,} {noun} ({left_out[reason, 'ns'] / 1000:,.1f} µs).")
+    if count := int(side.column(measure, "unlinked_count").sum()):
+        advice = "" if "kernel_name" in query.options.aggregation else " Aggregating by kernel_name divides them."
+        notes.append(f"{count:,} {noun} have no host op, and are listed as (unlinked).{advice}")
+    if count := int(side.column(measure, "suspect_count").sum()):
+        notes.append(f"{count:,} {noun} have impossible times. They count in the totals, but not in the time per step.")
+    return notes
+
+
+def query_notes(query: Query, lacking_kernels: Sequence[str]) -> list[str]:
+    notes = []
+    if query.options.measure == "auto" and lacking_kernels:
+        notes.append(f"There are no kernels in {', '.join(lacking_kernels)}, so the rows hold host self time.")
+    if query.round_durations:
+        notes.append("With this many events, the percentiles are exact to 0.1%.")
+    return notes
+
+
+def comparison_notes(sides: Sequence[Side], judged: Sequence[Table], options: CompareOptions) -> list[str]:
+    """Say what noise the verdicts allowed for."""
+    notes = []
+    for side, verdicts in zip(sides[1:], judged, strict=True):
+        if len(verdicts) and not np.isnan(floor := np.median(verdicts["floor"])) and options.noise_floor is None:
+            has_runs = any(len(set(each.source.samples["run"].tolist())) > 1 for each in (sides[0], side))
+            basis = "measured from the runs" if has_runs else "an estimate; several runs under one label measure it"
+            prefix = f"{side.source.label}: " if len(judged) > 1 else ""
+            notes.append(f"{prefix}A typical row is allowed {floor:.1%} of noise between runs ({basis}).")
+    return notes
+
+
+def label_warnings(side: Side, files: Sequence[JobFile], query: Query) -> list[str]:
+    options, warnings = query.options, []
+    if not side.column(query.measure, "count").any():
+        filtered = any(side.source.totals.left_out.values())
+        warnings.append(f"{'The filters leave' if filtered else 'The traces have'} no {NOUNS[query.measure]}.")
+    if {"shape", "dtype"} & {*options.aggregation, *options.show} and not _settings(files)["record_shapes"]:
+        warnings.append("The traces have no shapes or dtypes: record them with record_shapes=True.")
+    if query.measure == "host" and (options.include_kernel or "kernel_name" in options.aggregation):
+        warnings.append("The rows hold host time, which has no kernel name.")
+    if not side.source.is_whole:
+        warnings.append("Every trace is cut short, so any row may lack part of its time.")
+    return warnings
+
+
+def setting_warnings(files_of: Mapping[str, Sequence[JobFile]]) -> list[str]:
+    """Say where labels were recorded in different ways."""
+    settings = {label: _settings(files) for label, files in files_of.items()}
+    warnings = []
+    for name, effect in _SETTING_EFFECTS.items():
+        on = [label for label in settings if settings[label][name]]
+        if on and (off := [label for label in settings if label not in on]):
+            warnings.append(f"The profiler had {name} on in {', '.join(on)} and off in {', '.join(off)}. {effect}.")
+    return warnings
+
+
+def _settings(files: Sequence[JobFile]) -> dict[str, bool]:
+    return {name: any(file.info.profiler_flags.get(name) for file in files) for name in _SETTING_EFFECTS}

@@ -1,0 +1,58 @@
+"""For `compare`: how long each rank waited for the others, and where the time of a label's steps goes."""
+
+from functools import partial
+
+import numpy as np
+
+from time_chart_tool.analysis.diagnosis.budget import PARTS, step_budgets
+from time_chart_tool.analysis.diagnosis.lane import DEVICE_COLUMNS, HOST_COLUMNS, Recording, build_lane
+from time_chart_tool.analysis.ops.comparison import StepBudget
+from time_chart_tool.analysis.ops.noise import Times
+from time_chart_tool.analysis.ops.samples import mean_by_sample, step_times_us
+from time_chart_tool.pipeline.calibrate import calibrate_job
+from time_chart_tool.pipeline.labels import Label, LabelSteps
+from time_chart_tool.pipeline.op_totals import read_collectives, workers_for
+from time_chart_tool.pipeline.workers import map_in_processes
+from time_chart_tool.store.entries import read_table
+from time_chart_tool.table import Table
+
+NO_WAITS = Table({"row": np.zeros(0, np.int64), "wait_ns": np.zeros(0, np.int64)})
+
+
+def find_waits(label: Label) -> list[Table]:
+    """For each file, the matched rows of its collectives table and their `wait_ns`."""
+    waits = []
+    for run in label.runs:
+        if len(run.ranks) == 1:
+            waits += [NO_WAITS] * len(run.files)
+            continue
+        collectives = calibrate_job(run).collectives.select(["file", "row", "wait_ns"])
+        collectives = collectives.take(collectives["wait_ns"] >= 0)
+        waits += _by_file(collectives.take(np.argsort(collectives["file"], kind="stable")), len(run.files))
+    return waits
+
+
+def step_budget(label: Label, steps: LabelSteps, waits: list[Table], max_workers: int | None) -> StepBudget:
+    files = label.files
+    of_files = _by_file(steps.steps.select(["file", "start_ns", "end_ns"]), len(files))
+    tasks = list(zip((file.entry for file in files), of_files, waits, strict=True))
+    budget_file = partial(_budget_file, on_device=label.has_kernels)
+    budgets = Table.concat(map_in_processes(budget_file, tasks, workers_for(files, max_workers)))
+    return StepBudget(
+        Times(step_times_us(steps.steps, steps.samples)[None], steps.samples["run"]),
+        {part: mean_by_sample(budgets[f"{part}_ns"] / 1000, steps.steps, steps.samples).mean() for part in PARTS},
+        any(map(len, waits)),
+    )
+
+
+def _by_file(table: Table, file_count: int) -> list[Table]:
+    bounds = np.searchsorted(table["file"], np.arange(file_count + 1))
+    return [table.take(slice(bounds[file], bounds[file + 1])) for file in range(file_count)]
+
+
+def _budget_file(task: tuple[str, Table, Table], on_device: bool) -> Table:
+    entry, steps, waits = task
+    collectives = read_collectives(entry, waits)
+    host, device = read_table(entry, "host", HOST_COLUMNS), read_table(entry, "device", DEVICE_COLUMNS)
+    recording = Recording(host, device, steps, collectives.take(~collectives["suspect"]), on_device)
+    return step_budgets(recording, build_lane(recording))

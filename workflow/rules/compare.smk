@@ -1,0 +1,54 @@
+"""Compares runs."""
+
+import re
+
+from time_chart_tool.config.comparison import CompareOptions
+from time_chart_tool.report.ops.names import COMPARISON_PAGE, comparison_files
+from time_chart_tool.store.fingerprint import digest
+
+
+def compared_runs(wildcards):
+    return CONFIG.comparisons[wildcards.name].runs
+
+
+def comparisons_by_files():
+    grouped = {}
+    for name, comparison in CONFIG.comparisons.items():
+        grouped.setdefault(tuple(comparison_files(comparison)), []).append(name)
+    return grouped
+
+
+# A rule's outputs are fixed, so comparisons that write other files get a rule of their own.
+for compared_files, compared_names in comparisons_by_files().items():
+
+    rule:
+        name:
+            "compare" if list(compared_files) == comparison_files(CompareOptions()) else f"compare_{digest(compared_files)[:8]}"
+        input:
+            lambda wildcards: [f".work/runs/{run}/job.json" for run in compared_runs(wildcards)],
+        output:
+            [f"comparisons/{{name}}/{file}" for file in (*compared_files, COMPARISON_PAGE)],
+            done=".work/comparisons/{name}/done.json",
+        log:
+            "logs/comparisons/{name}.log",
+        wildcard_constraints:
+            name="|".join(map(re.escape, compared_names)),
+        conda:
+            ENVIRONMENT
+        threads: threads_for("scan", compared_runs)
+        resources:
+            mem_mb=memory_for("scan", compared_runs),
+            runtime=minutes_for("scan", compared_runs),
+        params:
+            command=lambda wildcards: script(
+                "compare",
+                settings=CONFIG.comparisons[wildcards.name],
+                works=[f".work/runs/{run}" for run in compared_runs(wildcards)],
+                output_dir=f"comparisons/{wildcards.name}",
+            ),
+        shell:
+            "{params.command} done={output.done:q} threads={threads} log={log:q}"
+
+    for compared_name in compared_names:
+        TARGETS += [f"comparisons/{compared_name}/{file}" for file in (*compared_files, COMPARISON_PAGE)]
+        TARGETS.append(f".work/comparisons/{compared_name}/done.json")
