@@ -16,16 +16,23 @@ from time_chart_tool.analysis.regression.shifts import (
     Shift,
     find_shift,
     jump_bound_us,
+    overlap,
     sample_of,
+    separation,
 )
 from time_chart_tool.config.series import Judging
 from time_chart_tool.table import Array
 
 # Log odds that a change is still there, rather than gone: after one run that shows it, and at most.
-FIRST_EVIDENCE = 1.5
+FIRST_EVIDENCE = 0.5
 MOST_EVIDENCE = 5.0
-# A change that outlasts its discovery by this many runs is real: if it is an improvement, it becomes the baseline.
+# A change that ends within this many runs of its discovery was a passing one.
 CONFIRMING_RUNS = 2
+# In standard errors: below the first a change is withdrawn; above the second an improvement becomes the baseline.
+LEAST_SEPARATION = 3.2
+SURE_SEPARATION = 7
+# A small improvement becomes the baseline once it has held for this many runs.
+SETTLING_RUNS = 20
 ACCEPTED_RUNS = 5
 # How many of the latest runs on each side of a change are used to explain it.
 BASELINE_RUNS = 30
@@ -115,7 +122,8 @@ class _Walk:
             return self._describe(ok, "regression" if found.sign > 0 else "improved", len(self.changes) - 1)
         if newest.sign > 0:
             return self._describe(ok, "ongoing", 0)
-        if run - newest.found_at >= CONFIRMING_RUNS:
+        age = run - newest.found_at
+        if age >= SETTLING_RUNS or (age >= CONFIRMING_RUNS and separation(*self._sides()) > SURE_SEPARATION):
             self._rebase(newest.level)
         return ok
 
@@ -153,23 +161,30 @@ class _Walk:
     def _end_changes(self, run: int) -> _Change | None:
         """Drop the changes that this run shows to be over, and return the oldest of them."""
         ended = None
-        while self.changes and not self._persists(self.changes[-1], run):
+        while self.changes:
+            change, below = self.changes[-1], self._level(len(self.changes) - 1)
+            old, new = self._sides()
+            # A running likelihood ratio, so that a small change is not declared over by one lucky night.
+            gain = (change.metrics[0][1][run] - (old.mean + new.mean) / 2) * (new.mean - old.mean) / old.sigma**2
+            change.evidence = min(change.evidence + gain, MOST_EVIDENCE)
+            # A few runs can agree by chance. More runs then show that the noise is wider than it seemed.
+            was_noise = (
+                len(new.values) > CONFIRMING_RUNS and overlap(old, new) and separation(old, new) < LEAST_SEPARATION
+            )
+            if change.evidence > 0 and not was_noise:
+                break
             ended = self.changes.pop()
-            if run - ended.found_at <= CONFIRMING_RUNS:
-                level = self._level(len(self.changes))
-                level.runs = sorted(level.runs + ended.level.runs)
-                level.passing.update(ended.level.runs)
+            if was_noise or run - change.found_at <= CONFIRMING_RUNS:
+                below.runs = sorted(below.runs + change.level.runs)
+                below.passing.update(() if was_noise else change.level.runs)
         return ended
 
-    def _persists(self, change: _Change, run: int) -> bool:
-        """A running likelihood ratio, so that a small change is not declared over by one lucky night."""
-        _, values = change.metrics[0]
-        old, new = self._sample(values, len(self.changes) - 1), self._sample(values, len(self.changes))
-        if old is None or new is None:
-            return False
-        gain = (values[run] - (old.mean + new.mean) / 2) * (new.mean - old.mean) / old.sigma**2
-        change.evidence = min(change.evidence + gain, MOST_EVIDENCE)
-        return change.evidence > 0
+    def _sides(self) -> tuple[Sample, Sample]:
+        """The two levels of the newest change, in the metric that showed it."""
+        _, values = self.changes[-1].metrics[0]
+        old, new = (self._sample(values, len(self.changes) - below) for below in (1, 0))
+        assert old and new, "a change is found between values"
+        return old, new
 
     def _find_change(self, run: int) -> _Change | None:
         depth = len(self.changes)

@@ -5,7 +5,7 @@ Noise is taken to be independent from run to run and roughly normal, with rare g
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import stdtrit
@@ -16,7 +16,10 @@ MIN_DEGREES = 2  # of freedom: three earlier runs
 # A history this long can afford stricter tests, and is judged on so many nights that it needs them.
 MATURE_DEGREES = 20
 # The many splits of a history are all tested each night, so each gets this part of the false alarm rate.
-SPLIT_RATE_SHARE = 0.08
+SPLIT_RATE_SHARE = 0.06
+# Splits with few runs on one side are the likeliest to be chance, and waiting for more runs settles them.
+LOPSIDED_RATE_SHARE = 0.01
+SHORT_SHIFT_RUNS = 5
 OUTLIER_SIGMAS = 6
 OUTLIER_STEP_SHARE = 0.1
 PASSING_CLIP_SIGMAS = 4
@@ -44,17 +47,17 @@ class Sample:
     other_degrees: int
     step_us: float
 
-    @property
+    @cached_property
     def mean(self) -> float:
-        return float(self.values.mean())
+        return float(self.values.sum()) / len(self.values)
 
     @property
     def degrees(self) -> int:
         return len(self.values) - 1 + self.other_degrees
 
-    @property
+    @cached_property
     def sigma(self) -> float:
-        squares = self.values.var() * len(self.values) + self.other_squares
+        squares = ((self.values - self.mean) ** 2).sum() + self.other_squares
         return max(float(np.sqrt(squares / max(self.degrees, 1))), self.least_sigma)
 
     @property
@@ -123,6 +126,11 @@ def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: S
     """Test whether the values rose (sign 1) or fell (sign -1), with this run or at any earlier one."""
     if sample.degrees < MIN_DEGREES or not sign * (value - sample.mean) > 0:
         return None
+    if (
+        max(abs(value - sample.mean), np.ptp(sample.values))
+        < min(sensitivity.min_shift_us, sensitivity.min_jump_us) / 2
+    ):
+        return None
     values = sign * (np.append(sample.values, value) - sample.mean)
     count = len(values)
     before = np.arange(1, count)
@@ -134,10 +142,15 @@ def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: S
     sigma = np.maximum(np.sqrt((unexplained + sample.other_squares) / sample.degrees), sample.least_sigma)
     strength = change * np.sqrt(weight) / sigma
 
-    # A split needs a first part that is more than one run, and a newest run that belongs to the second.
-    possible = (before > 1) & (values[-1] - mean_before > change / 2)
+    # A split needs a first part that can serve as a baseline, and a newest run that belongs to the second.
+    possible = (before > MIN_DEGREES) & (values[-1] - mean_before > change / 2)
     possible[-1] = True
-    critical = _critical(sample.degrees, sensitivity.false_alarm_rate * SPLIT_RATE_SHARE)
+    is_lopsided = (count - before < SHORT_SHIFT_RUNS) | (before < count - before)
+    critical = np.where(
+        is_lopsided,
+        _critical(sample.degrees, sensitivity.false_alarm_rate * LOPSIDED_RATE_SHARE),
+        _critical(sample.degrees, sensitivity.false_alarm_rate * SPLIT_RATE_SHARE),
+    )
     lasting = possible & (strength > critical) & (change >= sensitivity.min_shift_us)
     lasting[-1] = values[-1] > jump_bound_us(sample, sensitivity)
     if not lasting.any():
@@ -146,6 +159,15 @@ def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: S
     runs = [*sample.runs[split + 1 :].tolist(), run]
     gradual = len(runs) > 2 and _ramp_squares(values) + RAMP_MARGIN * sigma[split] ** 2 < unexplained[split]
     return Shift(runs, bool(gradual))
+
+
+def separation(old: Sample, new: Sample) -> float:
+    """How many standard errors lie between two levels. `new` must hold the noise of `old`."""
+    return abs(new.mean - old.mean) / (new.sigma * float(np.sqrt(1 / len(old.values) + 1 / len(new.values))))
+
+
+def overlap(old: Sample, new: Sample) -> bool:
+    return bool(new.values.min() <= old.values.max() and old.values.min() <= new.values.max())
 
 
 def _ramp_squares(values: Array) -> float:

@@ -2,6 +2,7 @@
 
 import logging
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -41,7 +42,7 @@ def judge(
             header = nights[-1].record.header
             judgement.stale_at = stale_time(header, judgement.status, judging, by_arrival=run is not None)
     judgement.headline = words.headline(judgement)
-    if judgement.stale_at and datetime.now(UTC) > judgement.stale_at:
+    if judgement.stale_at and time.time() > judgement.stale_at.timestamp():
         if nights:
             judgement.notes.append(f"That run's own status is {judgement.status}. {judgement.headline}")
         judgement.status, judgement.needs_attention = "stale", True

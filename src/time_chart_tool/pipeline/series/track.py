@@ -57,7 +57,7 @@ def track(
         records[run] = stored.add(RunRecord(replace(record.header, run=run, sequence=sequence), record.values))
         if records[run].header.signature != record.header.signature:
             raise TimeChartError(
-                f"Run {run} is in the history, complete, and these traces are partial. It was kept: give another run id."
+                f"Run {run} is in the history, complete, and these traces are partial: give another run id."
             )
         judgement, nights = judge(stored, list(records.values()), judging or Judging(), run)
         if output_dir is not None:

@@ -1,0 +1,70 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from distributed import LocalCluster
+
+from tests.support.nightly import outcome_of, write_night
+from tests.support.workflow import snakemake, write_config
+from time_chart_tool.config.dask import DaskSettings
+from time_chart_tool.errors import TimeChartError
+from time_chart_tool.gather.cluster import run_tasks
+from time_chart_tool.pipeline.resources import COSTS, GIB, Size
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster:
+        yield cluster
+
+
+def test_items_are_never_taken_for_tasks_or_keys(cluster):
+    items = [("task", 0), (len, "abc"), [("task", 1)], "task"]
+    for settings in (None, DaskSettings(cluster.scheduler_address)):
+        assert run_tasks(repr, items, settings) == list(map(repr, items))
+
+
+def test_a_failing_task_raises_its_own_error(cluster):
+    for settings in (None, DaskSettings(cluster.scheduler_address)):
+        with pytest.raises(FileNotFoundError):
+            run_tasks(os.stat, ["/", "/no/such/file"], settings)
+
+
+def test_embedded_tasks_start_no_server():
+    code = (
+        "import sys; from time_chart_tool.gather.cluster import run_tasks; run_tasks(abs, [1, 2]); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert ("dask" in modules, "distributed" in modules) == (True, False)
+
+
+def test_a_scheduler_that_is_not_there_is_named():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"
+        with pytest.raises(TimeChartError, match=f"Cannot reach the Dask scheduler at {address}"):
+            run_tasks(abs, [1], DaskSettings(address, wait_seconds=0.3))
+
+
+def test_the_workflow_gives_the_same_results_on_a_distributed_cluster(cluster, tmp_path):
+    write_night(tmp_path / "nights/n0")
+    tasks_before, outcomes = cluster.scheduler.n_tasks, []
+    for name, dask in {"local": {}, "remote": {"scheduler": cluster.scheduler_address}}.items():
+        (folder := tmp_path / name).mkdir()
+        write_config(folder, series={"llama": {"traces": f"{tmp_path}/nights/{{run}}"}}, dask=dask)
+        snakemake(folder)
+        outcomes.append(outcome_of(folder))
+    assert outcomes[0] == outcomes[1]
+    assert cluster.scheduler.n_tasks > tasks_before
+
+
+@pytest.mark.parametrize("cost", COSTS.values(), ids=COSTS)
+def test_resources_grow_with_the_traces_and_with_retries(cost):
+    small, large = Size(10**6, 10**6, 1), Size(400 * GIB, 2 * GIB, 4096)
+    assert (cost.threads(small), cost.threads(large)) == (1, cost.most_threads)
+    assert cost.mem_mb(large, 1) > cost.mem_mb(small, 1)
+    assert cost.runtime_minutes(large, 1) > cost.runtime_minutes(small, 1)
+    assert cost.mem_mb(small, 3) == 4 * cost.mem_mb(small, 1)

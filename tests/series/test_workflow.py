@@ -1,0 +1,152 @@
+"""Series through real Snakemake."""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import psutil
+import pytest
+
+from tests.support.commands import cli
+from tests.support.nightly import outcome_of, read_verdict, write_night
+from tests.support.workflow import snakemake, write_config
+from time_chart_tool.pipeline.series.track import track
+from time_chart_tool.store.history import History
+
+RUN = [sys.executable, "-m", "time_chart_tool", "run", "--configfile", "config.yaml"]
+
+
+def run(folder, *arguments):
+    return subprocess.run([*RUN, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def snapshot(*folders):
+    return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_life_of_a_series(tmp_path):
+    nights, results, history = tmp_path / "nights", tmp_path / "results", tmp_path / "history/llama"
+    series = results / "series/llama"
+    for number in range(3):
+        track(write_night(tmp_path / f"n{number}", hours_ago=30 - number), history.parent, "llama")
+    notify = "sh -c 'head -n 1 \"$0\" >> sent'"
+    write_config(tmp_path, series={"llama": {"traces": "nights/{run}", "notify": notify}})
+    write_night(nights / "n3 {a}", hours_ago=20)
+    (write_night(nights / "n4", sort_us=100, hours_ago=10, commit="bad") / "rank0.json").touch()
+
+    assert snakemake(tmp_path).jobs["record_run"] == 1
+    assert (read_verdict(series)["run"], read_verdict(series)["status"]) == ("n3 {a}", "ok")
+    assert (results / "runs/llama~n3 %7Ba%7D/report.html").exists()
+    assert not snakemake(tmp_path).jobs
+
+    # The copy has ended, and the older run's traces are half deleted.
+    os.utime(nights / "n4/rank0.json", (0, 0))
+    (nights / "n3 {a}/rank1.json").unlink()
+    frozen = snapshot(history / "runs", results / "runs")
+    for expected in ("record_run", "Nothing to be done"):
+        result = run(tmp_path)
+        assert (result.returncode, expected in result.stderr + result.stdout) == (3, True), result.stderr
+    assert read_verdict(series)["first_bad_commit"] == "bad"
+    assert (tmp_path / "sent").read_text() == "# llama: regression\n"
+    assert len([*(results / ".store").iterdir()]) == 2
+
+    shutil.rmtree(nights / "n3 {a}")
+    recorded = snapshot(history)
+    assert snakemake(tmp_path, "--forceall").jobs["record_run"] == 1
+    snakemake(tmp_path, "--delete-all-output")
+    assert not (series / "regression.json").exists()
+    assert snapshot(history) == recorded
+    assert frozen.items() <= snapshot(history, results / "runs").items()
+
+    assert cli("accept", "--history", history.parent, "--series", "llama", "--run-id", "n4") == 0
+    assert run(tmp_path).returncode == 0
+    assert read_verdict(series)["status"] == "ok"
+
+
+def test_an_unreadable_run_is_incomplete_and_then_the_series_goes_stale(tmp_path):
+    (tmp_path / "nights/n0").mkdir(parents=True)
+    (tmp_path / "nights/n0/rank0.json").write_text("")
+    settings = {"traces": "nights/{run}", "settle_minutes": 0, "judging": {"stale_after_hours": 1}}
+    write_config(tmp_path, series={"llama": settings})
+    assert run(tmp_path).returncode == 3
+    verdict = read_verdict(tmp_path / "results/series/llama")
+    assert (verdict["status"], "rank0.json" in verdict["gaps"][0]) == ("incomplete", True)
+
+    # Only the clock moves: no file and no setting changes.
+    (tmp_path / "sitecustomize.py").write_text(TWO_HOURS_LATER)
+    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    assert snakemake(tmp_path, env=os.environ | {"PYTHONPATH": paths}).jobs["judge_series"] == 1
+    assert read_verdict(tmp_path / "results/series/llama")["status"] == "stale"
+
+
+TWO_HOURS_LATER = "import time\nreal_time = time.time\ntime.time = lambda: real_time() + 7200\n"
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """A way to set up a folder, with what an undisturbed run gives there and how long that takes."""
+    nights = tmp_path_factory.mktemp("nights")
+    write_night(nights / "n0", ranks=[0], world_size=1, hours_ago=2)
+    write_night(nights / "n1")
+
+    def set_up(folder):
+        write_config(folder, series={"llama": {"traces": f"{nights}/{{run}}"}})
+        return folder
+
+    folder, started = set_up(tmp_path_factory.mktemp("clean")), time.monotonic()
+    assert run(folder).returncode == 0
+    return set_up, outcome_of(folder), time.monotonic() - started
+
+
+def test_twenty_kills_change_nothing(tmp_path, clean):
+    set_up, expected, seconds = clean
+    folder, draw, kills = set_up(tmp_path), random.Random(0), 0
+    while kills < 20:
+        process = subprocess.Popen(RUN, cwd=folder, stderr=subprocess.DEVNULL, start_new_session=True)
+        try:
+            assert process.wait(draw.uniform(0.1, 0.7) * seconds) == 0
+        except subprocess.TimeoutExpired:
+            kills += 1
+            kill(process, spare_jobs=kills % 4 == 0)
+            assert_no_file_is_half_written(folder)
+        else:
+            assert outcome_of(folder) == expected
+            for name in ("results", "history"):
+                shutil.rmtree(folder / name)
+    assert run(folder).returncode == 0
+    assert outcome_of(folder) == expected
+
+
+def kill(process, spare_jobs):
+    """Kill the command and Snakemake. Their jobs die too, or run on into the next start."""
+    family = psutil.Process(process.pid).children(recursive=not spare_jobs)
+    for pid in (process.pid, *(member.pid for member in family)):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    process.wait()
+
+
+def assert_no_file_is_half_written(folder):
+    History(folder / "history", "llama").read_all()
+    for path in (*folder.glob("results/runs/*/[!.]*"), *folder.glob("results/series/*/[!.]*")):
+        if path.suffix == ".json":
+            json.loads(path.read_bytes())
+        elif path.suffix == ".xlsx":
+            assert zipfile.is_zipfile(path)
+        elif path.suffix == ".html":
+            assert path.read_text().rstrip().endswith("</html>")
+
+
+def test_two_runs_at_once_give_the_result_of_one(tmp_path, clean):
+    set_up, expected, _ = clean
+    set_up(tmp_path)
+    processes = [subprocess.Popen(RUN, cwd=tmp_path) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert outcome_of(tmp_path) == expected
