@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _show_top_rows(result: AnalysisResult) -> None:
     from time_chart_tool.analysis.ops.remarks import NOUNS
-    from time_chart_tool.report.html.words import count, duration
+    from time_chart_tool.analysis.words import count, duration
     from time_chart_tool.report.ops.text import with_short_stacks
 
     files, steps, step_us = (result.inputs[name][0] for name in ("files", "steps", "step_time_us"))

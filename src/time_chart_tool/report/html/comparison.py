@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from time_chart_tool.analysis.ops.results import ComparisonResult, Contrast
+from time_chart_tool.analysis.words import count, duration, percent
 from time_chart_tool.report.html.blocks import (
     Axis,
     Block,
@@ -20,7 +21,6 @@ from time_chart_tool.report.html.blocks import (
     data_table,
 )
 from time_chart_tool.report.html.page import write_page
-from time_chart_tool.report.html.words import count, duration, percent
 from time_chart_tool.table import Table
 
 TONE_OF_VERDICT: dict[str, Tone] = {"slower": "bad", "faster": "good", "insufficient_data": "warning"}
@@ -111,7 +111,7 @@ def _contrast_sections(result: ComparisonResult, contrast: Contrast) -> list[Sec
         Axis("Step time", "us"),
     )
     lead = "The parts add up to the change. Waiting for other ranks is an effect: its cause is in another part."
-    step = [waterfall, Details("The parts as a table", [data_table(parts, {"part": "Part", **sides})])]
+    step: list[Block] = [waterfall, Details("The parts as a table", [data_table(parts, {"part": "Part", **sides})])]
 
     keys = {key: _KEY_HEADINGS.get(key, key.replace("_", " ").capitalize()) for key in result.keys}
     interval = {"low_us": "At least", "high_us": "At most", "change_share": "Relative"}

@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from time_chart_tool.analysis.regression.judge import Judgement
-from time_chart_tool.report.html.words import duration
+from time_chart_tool.analysis.words import duration
 from time_chart_tool.report.series.words import advice, contributors, describe, signed
 
 MAX_NAME_CHARACTERS = 120

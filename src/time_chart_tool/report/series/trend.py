@@ -6,9 +6,9 @@ from dataclasses import replace
 import pandas as pd
 
 from time_chart_tool.analysis.regression.judge import Judgement, Night
+from time_chart_tool.analysis.words import count, duration, percent
 from time_chart_tool.report.html import blocks
 from time_chart_tool.report.html.blocks import Axis, Block, Figure, Page, Section, Series, Tone, XYChart
-from time_chart_tool.report.html.words import count, duration, percent
 from time_chart_tool.report.series.tables import changes_frame, runs_frame
 from time_chart_tool.report.series.words import advice, describe
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from time_chart_tool.analysis.regression.explain import WAITING, Contributor
 from time_chart_tool.analysis.regression.judge import Change, Judgement
-from time_chart_tool.report.html.words import duration, percent
+from time_chart_tool.analysis.words import duration, percent
 
 PARTS = {
     "ranks": "Rank",
