@@ -139,7 +139,7 @@ def _describe(name: str, sources: list[CommArgs], call: str, dims: str, types: s
     if group_size < 0 and members:
         group_size = _member_count(members)
     elements = out_elements if kind == "all_gather" else max(in_elements, out_elements if kind == "recv" else -1)
-    element_bytes = _element_bytes(dtype)
+    element_bytes = element_size(dtype)
     return {
         "kind": kind,
         "group": str(args.group),
@@ -161,7 +161,7 @@ def kind_of(name: str) -> str:
 
 
 @cache
-def _element_bytes(dtype: str) -> int:
+def element_size(dtype: str) -> int:
     letters = re.sub("[^a-z0-9]", "", dtype.lower().removeprefix("c10::"))
     return next((size for size, names in ELEMENT_BYTES.items() if re.fullmatch(names, letters)), 0)
 

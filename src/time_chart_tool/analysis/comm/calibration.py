@@ -9,7 +9,6 @@ from time_chart_tool.analysis.comm.arrays import count_of, number, ordinals, qua
 from time_chart_tool.analysis.comm.clock import Clocks, without_drift
 from time_chart_tool.analysis.comm.groups import settle_groups, settle_peers
 from time_chart_tool.analysis.comm.matching import match
-from time_chart_tool.analysis.comm.solve_clocks import uncertainty_ns
 from time_chart_tool.analysis.comm.waits import split_waiting
 from time_chart_tool.analysis.grouping import max_by, min_by
 from time_chart_tool.analysis.ranks import format_ranks
@@ -81,6 +80,7 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     start_ns = origin_ns + rows["start"]
     collectives = rows.select(KEPT_COLUMNS).assign(
         launch_start_ns=np.where(rows["launch_start_ns"] == -1, -1, on_job_clock(rows, "launch_start_ns")),
+        recorded_start_ns=rows["start_ns"] - base_ns[rows["file"]],
         start_ns=start_ns,
         end_ns=start_ns + rows["dur_ns"],
         complete=sizes(collective) >= rows["expected"],
@@ -97,7 +97,7 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
             "drift_ppm": clocks.drift * 1e6,
             "origin_ns": np.full(len(ranks), origin_ns),
             "measured_offset_ns": found.measured_ns,
-            "uncertainty_ns": np.where(related, np.rint(uncertainty_ns(clocks)), -1).astype(np.int64),
+            "uncertainty_ns": np.where(related, np.rint(clocks.uncertainty_ns), -1).astype(np.int64),
             "related": related,
             "island": ranks[clocks.island],
             "anchors": clocks.anchors,

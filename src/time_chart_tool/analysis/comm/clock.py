@@ -10,6 +10,8 @@ from time_chart_tool.table import Array
 RESOLUTION_NS = 5_000.0
 # Quartz stays within 100 ppm, and NTP slews by at most 500.
 MAX_DRIFT = 600e-6
+# Members of a ring or tree can finish a steady share of the transfer apart; 6% has been seen in production.
+END_BIAS = 0.1
 
 
 @dataclass
@@ -22,14 +24,24 @@ class Clocks:
     island: Array  # ranks with equal numbers are tied to each other
     host: Array  # -1 where unknown
     spread_ns: Array  # of the rank's collective ends around those of its peers
+    uncertainty_ns: Array  # of its offset from the lowest rank of its island
+    bias_ns: Array  # how far a correction could be wrong without the residuals showing it
     anchors: Array  # how many collectives its offset rests on
-    link_ns: Array  # further uncertainty, where only sends and receives tie it
 
     @classmethod
     def untouched(cls, origin_ns: int, host: Array) -> "Clocks":
         count = len(host)
-        whole, real = np.zeros(count, np.int64), np.zeros(count)
-        return cls(origin_ns, whole, real, np.arange(count), host, real + RESOLUTION_NS, whole.copy(), real.copy())
+        return cls(
+            origin_ns,
+            offset_ns=np.zeros(count, np.int64),
+            drift=np.zeros(count),
+            island=np.arange(count),
+            host=host,
+            spread_ns=np.full(count, RESOLUTION_NS),
+            uncertainty_ns=np.zeros(count),
+            bias_ns=np.zeros(count),
+            anchors=np.zeros(count, np.int64),
+        )
 
     def elapsed_ns(self, member: Array | int, epoch_ns: Array) -> Array:
         """Times that the ranks' own clocks show, as int64 job time since the origin."""

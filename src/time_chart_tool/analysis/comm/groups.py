@@ -157,7 +157,7 @@ def classify(rows: Table, ranks: Array) -> Table:
         by_seq=seq >= 0,
         synchronises=kind.isin(*SYNCHRONISING),
         direct=direct,
-        loose=direct & ~paired,
+        loose=direct & ~paired | kind.isin("unknown") & any_in(group, ~kind.isin("unknown")),
         expected=np.where(paired, 1 + np.isin(rows["peer"], ranks), _traced_members(rows, ranks, direct)),
     )
 

@@ -33,7 +33,8 @@ def _match(rows: Table, untouched: Clocks) -> Matching:
     rough = rough_clocks(rows, untouched.origin_ns, untouched.host)
     timed, collective = _pair(rows, rough)
     clocks, measured_ns = solve_clocks(timed, collective, rough)
-    if (sizes(collective) < rows["expected"]).any() or (clocks.island != rough.island).any():
+    all_placed = len(np.unique(clocks.island)) <= len(np.unique(rough.island))
+    if all_placed and (sizes(collective) < rows["expected"]).any():
         timed, collective = _pair(rows, clocks)
     return Matching(with_job_times(timed, clocks), collective, clocks, measured_ns, [])
 

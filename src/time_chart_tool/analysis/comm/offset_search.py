@@ -14,13 +14,12 @@ from time_chart_tool.analysis.comm.arrays import keyed, median, nearest_in
 from time_chart_tool.analysis.comm.clock import MAX_DRIFT, RESOLUTION_NS
 from time_chart_tool.table import Array
 
-BLOCK_ROWS = 40
+BLOCK_ROWS = 64
 SEEDS = 3
-CANDIDATES_PER_SEED = 96
+CANDIDATES_PER_SEED = 64
 TRACKED_ROWS = 256
 ROWS_FOR_DRIFT = 8
 ROWS_FOR_JITTER = 4
-CLEARLY = 4
 SLACK_NS = 2 * RESOLUTION_NS
 
 
@@ -67,6 +66,7 @@ class _Trials:
     shift_ns: Array
     partner: Array
     hit: Array
+    misses: Array  # rows within the reference's recording that overlap nothing
     jitter_ns: Array
 
 
@@ -80,16 +80,26 @@ def agrees_as_is(probe: Sequence, reference: Sequence) -> Line | None:
     return _fit(probe.end_ns, gap_ns)
 
 
-def search(probe: Sequence, reference: Sequence, prior_ns: float, prior_weight: float) -> Line | None:
-    """`prior_ns` is the shift if the clocks agree; `prior_weight` its vote, where other witnesses have 1."""
+def search(probe: Sequence, reference: Sequence, prior_ns: float, same_host: bool | None) -> Line | None:
+    """`prior_ns` is the shift if the clocks agree, and `same_host` says whether they should (None: unknown)."""
     usable = np.flatnonzero(np.isin(probe.series, reference.series))
     if not len(usable):
         return None
     block = _block(probe, reference, usable, prior_ns)
     trials = _try(probe, reference, block, prior_ns)
-    best = _choose(probe, reference, block, trials, prior_ns, prior_weight)
-    if best is None:
+    feasible = trials.hit.sum(axis=1) > 0.6 * min(len(block), len(reference.end_ns))
+    if not feasible.any():
         return _close_at_prior(probe, reference, usable, prior_ns)
+    at_prior = np.abs(trials.shift_ns - prior_ns) <= 3 * trials.jitter_ns + SLACK_NS
+    rows = np.flatnonzero(_plausible(probe, reference, block, trials, feasible, at_prior))
+    if not len(rows):
+        return None
+    best = int(rows[trials.hit[rows].sum(axis=1).argmax()])
+    if _differ(trials, rows, best).any():
+        votes = _votes(probe, reference, trials, rows, at_prior[rows], same_host)
+        best = int(rows[votes.argmax()])
+        if (_differ(trials, rows, best) & (votes >= votes.max())).any():
+            return None
     rows, partners = block[trials.hit[best]], trials.partner[best][trials.hit[best]]
     line = _fit(probe.end_ns[rows], probe.end_ns[rows] - reference.end_ns[partners])
     return _track(probe, reference, usable, line, float(np.ptp(probe.end_ns[block])))
@@ -136,7 +146,9 @@ def _try(probe: Sequence, reference: Sequence, block: Array, prior_ns: float) ->
     farther = np.abs(residual_ns[:, 1:]) >= np.abs(residual_ns[:, :-1])
     hit[:, 1:] &= ~(shared & farther)
     hit[:, :-1] &= ~(shared & ~farther)
-    return _Trials(seed, centre_ns, partner, hit, _row_medians(np.abs(residual_ns), inside))
+    return _Trials(
+        seed, centre_ns, partner, hit, (inside & ~hit).sum(axis=1), _row_medians(np.abs(residual_ns), inside)
+    )
 
 
 def _candidates(probe: Sequence, reference: Sequence, seed: int, prior_ns: float) -> Array:
@@ -161,35 +173,25 @@ def _candidates(probe: Sequence, reference: Sequence, seed: int, prior_ns: float
     return found
 
 
-def _choose(
-    probe: Sequence, reference: Sequence, block: Array, trials: _Trials, prior_ns: float, prior_weight: float
-) -> int | None:
-    hits = trials.hit.sum(axis=1)
-    alive = hits > 0.6 * min(len(block), len(reference.end_ns))
-    if not alive.any():
-        return None
-    rivals = alive.copy()
+def _plausible(
+    probe: Sequence, reference: Sequence, block: Array, trials: _Trials, feasible: Array, at_prior: Array
+) -> Array:
+    """Mask the shifts that neither timing nor step numbers show to be worse than another."""
+    hits, alive = trials.hit.sum(axis=1), feasible.copy()
     if hits[alive].min() >= ROWS_FOR_JITTER:
-        alive &= trials.jitter_ns <= CLEARLY * trials.jitter_ns[alive].min() + RESOLUTION_NS / 2
+        # A median of few residuals is itself noisy; 1 µs is the coarsest timestamp.
+        alive &= trials.jitter_ns <= (1 + 14 / np.sqrt(hits[alive].min())) * trials.jitter_ns[alive].min() + 1000
+    alive &= trials.misses <= 1.5 * trials.misses[alive].min() + 3
     alive &= hits >= 0.75 * hits[alive].max()
-    at_prior = np.abs(trials.shift_ns - prior_ns) <= 3 * trials.jitter_ns + SLACK_NS
 
     same_step = ((reference.step[trials.partner] == probe.step[block]) & trials.hit).sum(axis=1) / np.maximum(hits, 1)
     marked = not (np.isnan(probe.mark_ns[block]).all() or np.isnan(reference.mark_ns).all())
     if marked and same_step[alive].max() >= 0.5:
         alive &= same_step >= same_step[alive].max() - 0.1
-    elif marked and not ((rivals & ~alive).any() and hits[alive].max() >= ROWS_FOR_DRIFT):
+    elif marked and not ((feasible & ~alive).any() and hits[alive].max() >= ROWS_FOR_DRIFT):
         # Ranks may number their steps differently, but regular timing alone does not show that they do.
         alive &= at_prior
-    if not alive.any():
-        return None
-
-    rows = np.flatnonzero(alive)
-    if not _differ(trials, rows, rows[0]).any():
-        return int(rows[hits[rows].argmax()])
-    votes = prior_weight * at_prior[rows] + _witnesses(probe, reference, trials, rows)
-    best = int(rows[votes.argmax()])
-    return None if (_differ(trials, rows, best) & (votes >= votes.max())).any() else best
+    return alive
 
 
 def _differ(trials: _Trials, rows: Array, row: int) -> Array:
@@ -199,8 +201,10 @@ def _differ(trials: _Trials, rows: Array, row: int) -> Array:
     return differ
 
 
-def _witnesses(probe: Sequence, reference: Sequence, trials: _Trials, rows: Array) -> Array:
-    """One vote for the shifts that leave the fewest collectives unexplained, one for that of the step marks."""
+def _votes(
+    probe: Sequence, reference: Sequence, trials: _Trials, rows: Array, at_prior: Array, same_host: bool | None
+) -> Array:
+    """Three witnesses: the fewest collectives left unexplained, the step marks, and clocks that already agree."""
     shift_ns = trials.shift_ns[rows]
     step = probe.step[trials.seed[rows[0]]]
     own, other = probe.step == step, reference.step == step
@@ -215,7 +219,12 @@ def _witnesses(probe: Sequence, reference: Sequence, trials: _Trials, rows: Arra
 
     unexplained = outside(own_ns, other_ns, shift_ns) + outside(other_ns, own_ns, -shift_ns)
     marks_ns = probe.mark_ns[own][0] - reference.mark_ns[other][0]
-    votes: Array = 1.0 * (unexplained == unexplained.min()) + (np.abs(shift_ns - marks_ns) < spacing_ns / 4)
+    plausible = unexplained <= unexplained.min() + len(own_ns) / 4
+    trusted = plausible if same_host is None else same_host
+    # Where ends are loose, some shift is always near the prior.
+    at_prior = at_prior & (bool(same_host) | (3 * trials.jitter_ns[rows] < spacing_ns / 8))
+    votes: Array = np.where(trusted, 1.2, 0.9) * at_prior + (unexplained == unexplained.min())
+    votes += np.abs(shift_ns - marks_ns) < spacing_ns / 4
     return votes
 
 

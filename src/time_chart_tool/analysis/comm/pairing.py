@@ -37,7 +37,8 @@ def with_job_times(rows: Table, clocks: Clocks) -> Table:
         clock=np.where(clocks.host >= 0, number(clocks.host, clocks.offset_ns), -1 - np.arange(len(clocks.host)))[
             member
         ],
-        noise=(clocks.spread_ns + clocks.link_ns)[member],
+        noise=clocks.spread_ns[member],
+        bias=clocks.bias_ns[member],
     )
 
 
@@ -77,7 +78,7 @@ class _Round:
     """Both tables are sorted by series, rank and order. A partner is a row of the references, or -1."""
 
     COLUMNS = (
-        *("series", "member", "step", "size", "expected", "start", "end", "island", "clock", "noise"),
+        *("series", "member", "step", "size", "expected", "start", "end", "dur_ns", "island", "clock", "noise", "bias"),
         *("synchronises", "direct", "loose", "by_seq", "assumed", "suspect"),
     )
 
@@ -96,7 +97,9 @@ class _Round:
             return self.first
         by_time, timed = self._by_time()
         by_order, cell = self._by_order()
-        wrong = self._contradicted(by_order, by_time, timed) | ~(timed & self.related | probes["intact"])
+        # A send may finish before its receive begins. Where events were lost, that is more likely a wrong pair.
+        lossy = any_in(self.sequence, (by_order < 0) | (by_time >= 0) & (by_time != by_order))
+        wrong = self._contradicted(by_order, by_time, timed & lossy) | ~(timed & self.related | probes["intact"])
         wrong |= probes["synchronises"] & ~self.related
         partner = np.where(any_in(cell, wrong) | (by_order < 0), by_time, by_order)
         partner = self._once(self._fill_gaps(self._once(partner), timed))
@@ -122,6 +125,10 @@ class _Round:
         )
         return together
 
+    def _shorter_ns(self, partner: Array) -> Array:
+        shorter: Array = np.minimum(self.probes["dur_ns"], self.references["dur_ns"][partner])
+        return shorter
+
     def _sizes_differ(self, partner: Array) -> Array:
         own, other = self.probes["size"], self.references["size"][partner]
         differ: Array = (own != other) & (np.minimum(own, other) >= 0)
@@ -141,10 +148,9 @@ class _Round:
             rival_gap_ns = np.minimum(rival_gap_ns, side_gap_ns)
             rival_overlaps |= (side_gap_ns < np.inf) & (self._shared_ns(order[side]) > -self.slack)
 
-        shorter_ns = np.minimum(probes["end"] - probes["start"], (references["end"] - references["start"])[partner])
-        shared_ns = self._shared_ns(partner)
+        shorter_ns, shared_ns = self._shorter_ns(partner), self._shared_ns(partner)
         ends_agree = (gap_ns <= np.maximum(shorter_ns / 2, RESOLUTION_NS)) & (rival_gap_ns > 3 * gap_ns + self.noise)
-        only_overlap = (shared_ns > self.slack) & ~rival_overlaps
+        only_overlap = (shared_ns > np.maximum(self.slack, shorter_ns / 4)) & ~rival_overlaps
         sure = (ends_agree | only_overlap) & self.related & ~self._sizes_differ(partner)
         tight = (share_in(self.sequence, sure) >= TIGHT_SHARE) & (sizes(self.sequence) >= TIGHT_ROWS)
         timed = probes["synchronises"] | tight
@@ -170,16 +176,16 @@ class _Round:
         place = np.where(sizes(cell) == counts[own], (np.cumsum(counts) - counts)[own] + ordinals(cell), -1)
         return follow(np.argsort(other, kind="stable"), place), cell
 
-    def _contradicted(self, partner: Array, by_time: Array, timed: Array) -> Array:
+    def _contradicted(self, partner: Array, by_time: Array, must_meet: Array) -> Array:
         probes, references = self.probes, self.references
         shared_ns = self._shared_ns(partner)
         apart = probes["synchronises"] & (shared_ns < -self.slack)
         displaced = (by_time >= 0) & (by_time != partner) & ((shared_ns <= self.slack) | ~probes["synchronises"])
         sent_ns = np.where(probes["sends"], probes["start"], references["start"][partner])
         received_ns = np.where(probes["sends"], references["end"][partner], probes["end"])
-        before_sent = probes["direct"] & (received_ns < sent_ns - self.slack)
-        # In a tight series, a pair that never ran together has lost its own partners.
-        strayed = timed & (shared_ns < -self.slack)
+        margin_ns = self.slack + np.maximum(probes["bias"], references["bias"][partner])
+        before_sent = probes["direct"] & (received_ns < sent_ns - margin_ns)
+        strayed = must_meet & (shared_ns < -margin_ns)
         judged = self.related & ~probes["suspect"] & ~references["suspect"][partner]
         wrong: Array = (partner >= 0) & (
             judged & (apart | displaced | before_sent | strayed) | self._sizes_differ(partner)
@@ -200,8 +206,8 @@ class _Round:
         high = np.where(after < stop, partner[np.minimum(after, len(row) - 1)], self.stop)
         filled = np.where((partner < 0) & (high - low == after - before) & self.related, low + row - before, -1)
 
-        shared_ns = self._shared_ns(filled)
-        fenced = (before >= first) & (after < stop) & timed & ~self.probes["synchronises"]
-        doubtful = self._contradicted(filled, partner, timed & ~fenced) | ~fenced & (shared_ns <= 0)
+        doubtful = self._contradicted(filled, partner, timed) | (
+            self._shared_ns(filled) <= self._shorter_ns(filled) / 10
+        )
         doubtful |= ~timed & ~self.probes["intact"]
         return np.where((filled >= 0) & ~any_in(number(sequence, before), doubtful & (filled >= 0)), filled, partner)

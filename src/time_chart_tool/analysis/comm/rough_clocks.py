@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import number, split_by
+from time_chart_tool.analysis.comm.arrays import any_in, median, number, split_by
 from time_chart_tool.analysis.comm.clock import RESOLUTION_NS, Clocks
 from time_chart_tool.analysis.comm.offset_search import Line, Sequence, agrees_as_is, search
 from time_chart_tool.table import Array, Table
@@ -31,24 +31,33 @@ class _Walk:
         self.tries: dict[int, int] = {}
         self.lanes: dict[int, dict[int, Array]] = {}
         self.lanes_of: dict[int, list[int]] = {}
-        anchors = np.flatnonzero((rows["synchronises"] | rows.text("kind").isin("unknown")) & ~rows["suspect"])
+        self.weak: set[int] = set()
+        strong = rows["synchronises"] | rows.text("kind").isin("unknown") & ~rows["loose"]
+        anchors = np.flatnonzero((strong | ~any_in(rows["lane"], strong) & ~rows["loose"]) & ~rows["suspect"])
         # Recorded groups come first: an assumed one may hold ranks that never meet.
         for part in split_by(number(*(rows[key][anchors] for key in ("assumed", "lane", "member")))):
             lane, member = (int(rows[key][anchors[part[0]]]) for key in ("lane", "member"))
             self.lanes.setdefault(lane, {})[member] = anchors[part]
             self.lanes_of.setdefault(member, []).append(lane)
+            if not strong[anchors[part[0]]]:
+                self.weak.add(lane)
 
     def spread_from(self, root: int) -> None:
         mate = self.first_on_host.get(int(self.clocks.host[root]), root)
         self.clocks.copy_clock(mate, root)
         self._place(root, mate)
-        queue = deque([root])
-        while queue:
-            known = queue.popleft()
-            for lane in self.lanes_of.get(known, ()):
-                self.tries[lane] = self.tries.get(lane, 0) + 1
-                if self.tries[lane] <= TRIES_PER_LANE:
-                    queue += self._relate_lane(self.lanes[lane], known)
+        # Broadcasts and messages come last. They bring clocks close enough to pair them, and are never anchors.
+        queues: tuple[deque[tuple[int, int]], ...] = (deque(), deque())
+        found = [root]
+        while True:
+            for member in found:
+                for lane in self.lanes_of.get(member, ()):
+                    queues[lane in self.weak].append((lane, member))
+            if not any(queues):
+                return
+            lane, known = (queues[0] or queues[1]).popleft()
+            self.tries[lane] = self.tries.get(lane, 0) + 1
+            found = self._relate_lane(self.lanes[lane], known) if self.tries[lane] <= TRIES_PER_LANE else []
 
     def _place(self, member: int, tied_to: int) -> None:
         self.placed[member], self.latest = True, member
@@ -85,12 +94,12 @@ class _Walk:
         # Bring the rank near the reference in integers first, as floats would round an offset of months.
         coarse_ns = int(clocks.elapsed_ns(member, self.rows["end_ns"][rows[:1]])[0]) - int(reference.end_ns[0])
         clocks.offset_ns[member] += coarse_ns
-        elsewhere = mate is None and min(clocks.host[member], clocks.host[known]) >= 0
+        same_host = mate is not None if min(clocks.host[member], clocks.host[known]) >= 0 else None
         prior_ns = -coarse_ns / (1 + clocks.drift[member])
-        line = search(self._sequence(member, rows), reference, prior_ns, 0.9 if elsewhere else 1.2)
+        line = search(self._sequence(member, rows), reference, prior_ns, same_host)
         if line and not self.rows["synchronises"][rows].any():
-            # Kernels of an unknown kind are anchors only if they behave like synchronising ones.
-            return line if len(rows) > 3 and line.spread_ns < self.rows["dur_ns"][rows].min() / 2 else None
+            # Other kinds count only if they behave like synchronising ones.
+            return line if len(rows) > 3 and line.spread_ns < median(self.rows["dur_ns"][rows]) / 2 else None
         return line
 
     def _sequence(self, member: int, chosen: Array) -> Sequence:

@@ -1,230 +1,150 @@
-"""Solves all clocks together from the ends of matched collectives that synchronise their members."""
+"""Solves all clocks over the graph of ranks and groups.
 
-from collections import deque
-from dataclasses import replace
+Each rank is tied in through the group whose ends agree best (a minimum spanning tree), so that a noisy group
+disturbs nobody who has a better one. Uncertainties add up along the way.
+"""
+
+import heapq
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, count_of, number, ordinals, quantile_by, sizes, split_by
-from time_chart_tool.analysis.comm.clock import MAX_DRIFT, RESOLUTION_NS, Clocks
-from time_chart_tool.analysis.grouping import max_by, min_by
+from time_chart_tool.analysis.comm.anchors import measure_edges
+from time_chart_tool.analysis.comm.arrays import quantile_by
+from time_chart_tool.analysis.comm.clock import END_BIAS, RESOLUTION_NS, Clocks
+from time_chart_tool.analysis.comm.consensus import outvoted
+from time_chart_tool.analysis.comm.message_links import link_by_messages
 from time_chart_tool.table import Array, Table
 
-SWEEPS = 4
-ANCHORS_PER_GROUP = 400
-ANCHORS_FOR_SPREAD = 3
-ANCHORS_FOR_DRIFT = 8
-# Three median absolute deviations hold 95% of normal residuals, and outliers do not move them.
-DEVIATIONS = 3
+OUTVOTED_COST = 100
+
+
+class _Edge(NamedTuple):
+    lane: int
+    member: int
+    on_host: bool
+    ahead_ns: float
+    drift: float
+    centre_ns: float
+    span_ns: int
+    spread_ns: float
+    transfer_ns: float
+    anchors: int
+    outvoted: bool
 
 
 def solve_clocks(rows: Table, collective: Array, rough: Clocks) -> tuple[Clocks, Array]:
-    """Returns the clocks to apply, and each offset as measured, before insignificant ones were left at zero."""
-    clocks = replace(rough, offset_ns=rough.offset_ns.copy(), drift=rough.drift.copy(), island=rough.island.copy())
-    anchors = _anchors(rows, collective)
-    count = len(clocks.host)
-    clocks.anchors = np.bincount(anchors["member"], minlength=count)
-    centre_ns, span_ns = np.zeros(count), np.zeros(count)
-    if len(anchors):
-        centre_ns, span_ns = _polish(anchors, clocks)
+    """Returns the clocks to apply, and each offset as measured, before insignificant ones were left out.
+
+    The rows' job times must be those of the rough clocks.
+    """
+    edges = measure_edges(rows, collective)
+    edges = edges.assign(outvoted=outvoted(edges))
+    tree = _Tree([_Edge(*each) for each in zip(*(edges[name].tolist() for name in _Edge._fields), strict=True)], rough)
+    for root in range(len(rough.host)):
+        if not tree.placed[root]:
+            tree.grow(root)
+    clocks = tree.clocks
     _rebase(clocks)
-    measured_ns = clocks.offset_ns + np.rint(clocks.drift * centre_ns).astype(np.int64)
-    _pool_hosts(anchors, clocks, centre_ns, span_ns)
-    _drop_insignificant(clocks, centre_ns, span_ns)
-    measured_ns = np.where(clocks.drift == 0, measured_ns, clocks.offset_ns)
-    before_ns = clocks.offset_ns.copy()
-    _link_by_messages(rows, collective, clocks)
-    return clocks, measured_ns + clocks.offset_ns - before_ns
-
-
-def uncertainty_ns(clocks: Clocks) -> Array:
-    """Of each rank's offset from the lowest rank of its island."""
-    root = clocks.island
-    spread_ns = np.where(root == np.arange(len(root)), 0.0, np.hypot(clocks.spread_ns, clocks.spread_ns[root]))
-    total: Array = spread_ns + clocks.link_ns
-    return total
-
-
-def _anchors(rows: Table, collective: Array) -> Table:
-    """An even sample of each group's collectives, whose members all lie on one island."""
-    island = rows["island"]
-    split = any_in(collective, island != min_by(collective, island, count_of(collective))[collective])
-    usable = np.flatnonzero(
-        rows["synchronises"] & (sizes(collective) > 1) & ~any_in(collective, rows["suspect"]) & ~split
-    )
-    anchor = number(collective[usable])
-    lane = max_by(anchor, rows["lane"][usable], count_of(anchor))
-    # Multiples of the golden ratio do not fall in step with a repeating pattern of collectives.
-    kept = ((ordinals(lane) * 0.6180339887) % 1 < ANCHORS_PER_GROUP / sizes(lane))[anchor]
-    chosen = rows.select(["member", "start_ns", "end_ns", "dur_ns", "device_row"]).take(usable[kept])
-    return chosen.assign(anchor=number(anchor[kept]))
-
-
-def _residuals(anchors: Table, clocks: Clocks) -> tuple[Array, Array]:
-    anchor = anchors["anchor"]
-    end_ns = clocks.elapsed_ns(anchors["member"], anchors["end_ns"])
-    after_ns = end_ns - min_by(anchor, end_ns, count_of(anchor))[anchor]
-    return end_ns.astype(np.float64), after_ns - quantile_by(anchor, after_ns, count_of(anchor))[anchor]
-
-
-def _polish(anchors: Table, clocks: Clocks) -> tuple[Array, Array]:
-    """Median polish: each end's residual is from its collective's median, and each clock takes out its own."""
-    member, count = anchors["member"], len(clocks.host)
-    time_ns, residual_ns = _residuals(anchors, clocks)
-    centre_ns = quantile_by(member, time_ns, count)
-    span_ns = quantile_by(member, time_ns, count, 1) - quantile_by(member, time_ns, count, 0)
-    from_centre_ns = time_ns - centre_ns[member]
-    half = 2 * member + (from_centre_ns > 0)
-    lever_ns = np.diff(quantile_by(half, from_centre_ns, 2 * count).reshape(-1, 2))[:, 0]
-    for _ in range(SWEEPS):
-        rise_ns = np.diff(quantile_by(half, residual_ns, 2 * count).reshape(-1, 2))[:, 0]
-        drift = np.where(clocks.anchors >= ANCHORS_FOR_DRIFT, rise_ns / np.maximum(lever_ns, 1), 0)
-        drift[np.abs(drift) > MAX_DRIFT] = 0
-        ahead_ns = quantile_by(member, residual_ns - drift[member] * from_centre_ns, count)
-        clocks.adjust(np.arange(count), ahead_ns - drift * centre_ns, drift)
-        residual_ns = _residuals(anchors, clocks)[1]
-    clocks.spread_ns = _spreads(anchors, residual_ns, clocks.anchors)
-    return centre_ns, span_ns
-
-
-def _spreads(anchors: Table, residual_ns: Array, counts: Array) -> Array:
-    member, anchor, count = anchors["member"], anchors["anchor"], len(counts)
-    # A member is a part of its own median, which hides its error most in a small group.
-    members = sizes(anchor)
-    error_ns = np.abs(residual_ns) * np.where(members == 2, np.sqrt(2), members / (members - 1))
-    spread_ns = DEVIATIONS * quantile_by(member, error_ns, count)
-    spread_ns = np.where(
-        counts < ANCHORS_FOR_DRIFT, np.maximum(spread_ns, quantile_by(member, error_ns, count, 1)), spread_ns
-    )
-    spread_ns = np.maximum(spread_ns, np.median(spread_ns[counts > 0]))
-    # One or two anchors fit any offset. All that is known then is that ends differ by less than the transfer.
-    transfer_ns = quantile_by(member, min_by(anchor, anchors["dur_ns"], count_of(anchor))[anchor], count, 0)
-    spread_ns = np.where(counts < ANCHORS_FOR_SPREAD, np.maximum(spread_ns, transfer_ns / 2), spread_ns)
-    spreads: Array = np.maximum(spread_ns, RESOLUTION_NS)
-    return spreads
+    clocks.spread_ns = np.maximum(quantile_by(edges["member"], edges["spread_ns"], len(rough.host), 1), RESOLUTION_NS)
+    link_by_messages(rows, collective, clocks)
+    return clocks, clocks.offset_ns + tree.left_out_ns
 
 
 def _rebase(clocks: Clocks) -> None:
-    """Make the lowest rank of each island its standard."""
-    root = clocks.island
-    clocks.drift = (1 + clocks.drift) / (1 + clocks.drift[root]) - 1
-    root_ns = clocks.offset_ns[root]
+    """Leave the lowest rank of each island as it was recorded."""
+    root_ns, root_drift = clocks.offset_ns[clocks.island], clocks.drift[clocks.island]
+    clocks.drift = (clocks.drift - root_drift) / (1 + root_drift)
     clocks.offset_ns = clocks.offset_ns - root_ns - np.rint(clocks.drift * root_ns).astype(np.int64)
 
 
-def _pool_hosts(anchors: Table, clocks: Clocks, centre_ns: Array, span_ns: Array) -> None:
-    """Ranks on one host read one clock, so they share their median offset unless the data says otherwise."""
-    count = len(clocks.host)
-    host = number(clocks.island, np.where(clocks.host >= 0, clocks.host, -1 - np.arange(count)))
-    measured = (clocks.anchors > 0) | ~any_in(host, clocks.anchors > 0)
-    base_ns = min_by(host[measured], clocks.offset_ns[measured], count)[host]
-    middle_ns = quantile_by(host[measured], centre_ns[measured], count)[host]
-    own_ns = clocks.offset_ns - base_ns + clocks.drift * middle_ns
-    drift = quantile_by(host[measured], clocks.drift[measured], count)[host]
-    pooled_ns = quantile_by(host[measured], own_ns[measured], count)[host]
-    pooled = replace(clocks, offset_ns=base_ns + np.rint(pooled_ns - drift * middle_ns).astype(np.int64), drift=drift)
+class _Tree:
+    def __init__(self, edges: list[_Edge], rough: Clocks) -> None:
+        self.rough = rough
+        self.clocks = Clocks.untouched(rough.origin_ns, rough.host)
+        self.placed = [False] * len(rough.host)
+        self.left_out_ns = np.zeros(len(rough.host), np.int64)
+        self.first_on_host: dict[int, int] = {}
+        self.of_member: dict[int, list[_Edge]] = {}
+        self.of_lane: dict[int, list[_Edge]] = {}
+        self.of_host: dict[int, list[int]] = {}
+        for edge in edges:
+            self.of_member.setdefault(edge.member, []).append(edge)
+            self.of_lane.setdefault(edge.lane, []).append(edge)
+        for member, host in enumerate(rough.host.tolist()):
+            if host >= 0:
+                self.of_host.setdefault(host, []).append(member)
+        self.offered: set[int] = set()
+        self.offers: list[tuple[int, float, _Edge, _Edge]] = []
+        self.host_mates: list[tuple[int, int]] = []
 
-    error_ns = np.abs(own_ns - pooled_ns) + np.abs(clocks.drift - drift) * span_ns / 2
-    # A rank that was placed by its host alone stays with it; one that the search placed keeps its place.
-    joins = error_ns <= np.sqrt(2) * clocks.spread_ns
-    if len(anchors) and (anchors["device_row"] < 0).all():
-        # Host spans end when their thread is next scheduled, which is biased. Only an impossible order counts.
-        joins |= ~any_in(host, _impossible_share(anchors, pooled, host) > 0.02) & measured
-        clocks.spread_ns = np.where(joins, np.maximum(clocks.spread_ns, error_ns), clocks.spread_ns)
-    clocks.offset_ns = np.where(joins, pooled.offset_ns, clocks.offset_ns)
-    clocks.drift = np.where(joins, drift, clocks.drift)
-    # The standard moves with its host, and takes the island along.
-    _rebase(clocks)
+    def grow(self, root: int) -> None:
+        clocks = self.clocks
+        clocks.offset_ns[root], clocks.drift[root] = self.rough.offset_ns[root], self.rough.drift[root]
+        self._place(root, root)
+        while self.offers or self.host_mates:
+            if self.offers:
+                _, _, edge, known = heapq.heappop(self.offers)
+                if not self.placed[edge.member]:
+                    self._measure(edge, known)
+                    self._place(edge.member, known.member)
+                continue
+            member, mate = self.host_mates.pop()
+            if not self.placed[member]:
+                self._share_clock(mate, member)
+                clocks.uncertainty_ns[member] = math.hypot(clocks.uncertainty_ns[mate], RESOLUTION_NS)
+                self._place(member, mate)
 
+    def _place(self, member: int, tied_to: int) -> None:
+        self.placed[member] = True
+        self.clocks.island[member] = self.clocks.island[tied_to]
+        if mates := self.of_host.pop(host := int(self.clocks.host[member]), None):
+            self.first_on_host[host] = member
+            self.host_mates += [(mate, member) for mate in reversed(mates)]
+        for known in self.of_member.get(member, ()):
+            # A group stays open to a better representative than one whose own measurement was outvoted.
+            if known.outvoted and known.lane in self.offered:
+                continue
+            self.offered.add(known.lane)
+            for edge in self.of_lane.get(known.lane, ()) if known.outvoted else self.of_lane.pop(known.lane, ()):
+                # Groups of like quality count as equal, and then the shortest path wins.
+                quality = int(math.log2(edge.spread_ns + known.spread_ns + END_BIAS * edge.transfer_ns))
+                cost = quality + OUTVOTED_COST * (edge.outvoted + known.outvoted)
+                heapq.heappush(self.offers, (cost, float(self.clocks.uncertainty_ns[member]), edge, known))
 
-def _impossible_share(anchors: Table, clocks: Clocks, host: Array) -> Array:
-    """For each rank, the share of its anchors that it ends before a rank of its host starts."""
-    member = anchors["member"]
-    local = number(anchors["anchor"], host[member])
-    last_start_ns = max_by(local, clocks.elapsed_ns(member, anchors["start_ns"]), count_of(local))[local]
-    early = clocks.elapsed_ns(member, anchors["end_ns"]) < last_start_ns - 2 * RESOLUTION_NS
-    share: Array = np.bincount(member, early, len(host)) / np.maximum(clocks.anchors, 1)
-    return share
+    def _share_clock(self, source: int, target: int) -> None:
+        self.clocks.copy_clock(source, target)
+        self.clocks.bias_ns[target] = self.clocks.bias_ns[source]
 
+    def _measure(self, edge: _Edge, known: _Edge) -> None:
+        """Give the edge's rank its clock: that of a rank which it cannot be told from, else the measured one."""
+        clocks, rough, member, parent = self.clocks, self.rough, edge.member, known.member
+        limit_ns = math.hypot(edge.spread_ns, known.spread_ns)
+        # Ends that scatter also lie a steady few percent of the transfer apart, which no residual shows.
+        limit_ns = max(limit_ns, min(END_BIAS / 4 * edge.transfer_ns, 3 * (limit_ns - 2 * RESOLUTION_NS)))
+        drift = float(rough.drift[member] - rough.drift[parent]) + edge.drift - known.drift
+        ahead_ns = int(rough.offset_ns[member] - rough.offset_ns[parent]) + round(edge.ahead_ns - known.ahead_ns)
+        if abs(drift) * edge.span_ns <= 2 * limit_ns:
+            ahead_ns, drift = ahead_ns + round(drift * edge.centre_ns), 0.0
+        offset_ns, drift = int(clocks.offset_ns[parent]) + ahead_ns, float(clocks.drift[parent]) + drift
+        clocks.uncertainty_ns[member] = total_ns = math.hypot(clocks.uncertainty_ns[parent], limit_ns)
+        clocks.anchors[member] = edge.anchors
 
-def _drop_insignificant(clocks: Clocks, centre_ns: Array, span_ns: Array) -> None:
-    """Leave a clock as it is within its uncertainty. Ranks that share a clock decide together."""
-    shared = number(clocks.island, clocks.offset_ns, clocks.host)
-    limit_ns, centre_ns, span_ns = (
-        quantile_by(shared, values, count_of(shared), share)[shared]
-        for values, share in ((uncertainty_ns(clocks), 1), (centre_ns, 0.5), (span_ns, 1))
-    )
-    steady = np.abs(clocks.drift) * span_ns <= limit_ns
-    clocks.offset_ns += np.rint(np.where(steady, clocks.drift * centre_ns, 0)).astype(np.int64)
-    clocks.drift[steady] = 0
-    clocks.offset_ns[steady & (np.abs(clocks.offset_ns) <= limit_ns)] = 0
-
-
-def _link_by_messages(rows: Table, collective: Array, clocks: Clocks) -> None:
-    """Tie islands that exchange messages both ways: nothing is received before it is sent, which bounds the offset."""
-    messages = _messages_between_islands(rows, collective, clocks)
-    routes: dict[int, dict[int, Array]] = {}
-    for part in split_by(number(messages["source"], messages["target"])):
-        routes.setdefault(int(messages["source"][part[0]]), {})[int(messages["target"][part[0]])] = part
-    members = {int(clocks.island[part[0]]): part for part in split_by(number(clocks.island))} if routes else {}
-    reached: set[int] = set()
-    for root in sorted(routes):
-        queue = deque([] if root in reached else [root])
-        reached.add(root)
-        while queue:
-            known = queue.popleft()
-            for other, outward in routes.get(known, {}).items():
-                if other not in reached and known in routes.get(other, {}):
-                    _tie(messages.take(outward), messages.take(routes[other][known]), members[other], clocks)
-                    clocks.link_ns[members[other]] += clocks.link_ns[known]
-                    clocks.island[members[other]] = root
-                    reached.add(other)
-                    queue.append(other)
-
-
-def _messages_between_islands(rows: Table, collective: Array, clocks: Clocks) -> Table:
-    kind, member = rows.text("kind"), rows["member"]
-    receives = np.flatnonzero(kind.isin("recv") & ~rows["suspect"])
-    sender = max_by(collective, np.where(kind.isin("send"), np.arange(len(rows)), -1), count_of(collective))
-    sends = sender[collective[receives]]
-    crossing = (sends >= 0) & (clocks.island[member[sends]] != clocks.island[member[receives]])
-    sends, receives = sends[crossing], receives[crossing]
-    return Table(
-        {
-            "sender": member[sends],
-            "receiver": member[receives],
-            "source": clocks.island[member[sends]],
-            "target": clocks.island[member[receives]],
-            "sent_ns": rows["start_ns"][sends],
-            "received_ns": rows["end_ns"][receives],
-        }
-    )
-
-
-def _tie(outward: Table, inward: Table, members: Array, clocks: Clocks) -> None:
-    """Move `members`, who receive `outward` and send `inward`, to the middle of what the messages allow."""
-
-    def flights(messages: Table) -> tuple[Array, Array]:
-        sent_ns = clocks.elapsed_ns(messages["sender"], messages["sent_ns"])
-        return sent_ns, clocks.elapsed_ns(messages["receiver"], messages["received_ns"]) - sent_ns
-
-    def fastest(flight_ns: Array) -> int:
-        # Not the very fastest, which could be a pair that lost events have shifted.
-        return int(np.sort(flight_ns)[len(flight_ns) // 10])
-
-    (out_time_ns, out_ns), (in_time_ns, in_ns) = flights(outward), flights(inward)
-    high_ns, low_ns = fastest(out_ns), -fastest(in_ns)
-    ahead_ns, drift = (high_ns + low_ns) // 2, 0.0
-    out_ns, in_ns, in_time_ns = out_ns - ahead_ns, in_ns + ahead_ns, in_time_ns - ahead_ns
-    middle_ns = np.median(out_time_ns)
-    halves = [(out_time_ns <= middle_ns, in_time_ns <= middle_ns), (out_time_ns > middle_ns, in_time_ns > middle_ns)]
-    if min(mask.sum() for half in halves for mask in half) >= ANCHORS_FOR_DRIFT:
-        early_ns, late_ns = ((fastest(out_ns[out]) - fastest(in_ns[back])) / 2 for out, back in halves)
-        slope = (late_ns - early_ns) / max(np.ptp(out_time_ns) / 2, 1)
-        high, low = fastest(out_ns - slope * out_time_ns), -fastest(in_ns + slope * in_time_ns)
-        if abs(slope) < MAX_DRIFT and 2 * abs(late_ns - early_ns) > abs(high - low) / 2:
-            high_ns, low_ns, drift = ahead_ns + high, ahead_ns + low, slope
-    clocks.link_ns[members] += abs(high_ns - low_ns) / 2
-    if drift or not low_ns <= 0 <= high_ns:
-        clocks.offset_ns[members] += (high_ns + low_ns) // 2
-        clocks.drift[members] += drift
+        # A host span ends when its thread is next scheduled, so it says little against a shared host.
+        mate_limit_ns = max(total_ns, edge.transfer_ns / 2) if edge.on_host else total_ns
+        root = int(clocks.island[parent])
+        root_limit_ns = total_ns if clocks.offset_ns[parent] == clocks.offset_ns[root] else -1
+        mate = self.first_on_host.get(int(clocks.host[member]))
+        for other, allowed_ns in ((mate, mate_limit_ns), (parent, limit_ns), (root, root_limit_ns)):
+            if other is None or clocks.island[other] != root:
+                continue
+            faster = drift - float(clocks.drift[other])
+            apart_ns = offset_ns - int(clocks.offset_ns[other]) + round(faster * edge.centre_ns)
+            if abs(apart_ns) <= allowed_ns and abs(faster) * edge.span_ns <= 2 * allowed_ns:
+                self._share_clock(other, member)
+                self.left_out_ns[member] = apart_ns
+                clocks.uncertainty_ns[member] = max(total_ns, abs(apart_ns))
+                return
+        clocks.offset_ns[member], clocks.drift[member] = offset_ns, drift
+        clocks.bias_ns[member] = max(clocks.bias_ns[parent], END_BIAS * edge.transfer_ns)
