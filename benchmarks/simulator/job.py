@@ -156,7 +156,7 @@ class Job:
 
     def fault_sizes(self, kind: str, step: int, otherwise: float = 0.0) -> np.ndarray:
         """For each rank, the size of this kind of fault in this step."""
-        sizes = np.full(self.world_size, otherwise)
+        sizes = np.full(self.world_size, otherwise, float)
         for fault in self.faults:
             if fault.kind == kind:
                 sizes[list(fault.victims(step, self.world_size))] = fault.size

@@ -108,3 +108,11 @@ def test_truth_names_whole_replicas_stages_and_link_suspects():
     assert straggler(job, "extra_layers")["ranks"] == [4, 5, 6, 7]
     assert straggler(job, "network")["suspects"] == [5]
     assert straggler(Job(data=8, experts=4, layers=1, steps=1), "network")["suspects"] == [4, 5, 6, 7]
+
+
+def test_a_factor_need_not_be_whole():
+    def gemm_us(*faults):
+        trace = simulate(Job(steps=1, layers=1, faults=faults)).trace(1)
+        return sum(event["dur"] for event in spans(trace) if "gemm" in event["name"])
+
+    assert gemm_us(Fault("device", (1,), 1.15)) == pytest.approx(1.15 * gemm_us())
