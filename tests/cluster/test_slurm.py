@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.commands import cli_process
-from tests.support.nightly import outcome_of, write_night
+from tests.support.nightly import outcome_of, read_verdict, write_night
 from tests.support.workflow import write_config
 from time_chart_tool.config.dask import DaskSettings, JobQueue
 from time_chart_tool.gather.remote import connect, run_on_client
@@ -44,4 +44,17 @@ def test_workers_from_the_queue_use_tls_and_only_their_interface(tmp_path, monke
         assert all(address.startswith("tls://") for address in (client.scheduler.address, *client.nthreads()))
         listening = {each.laddr.ip for each in psutil.net_connections("tcp") if each.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
-    assert not [*tmp_path.glob(".dask-*")]
+        assert {key.stat().st_mode & 0o777 for key in tmp_path.glob("logs/dask/.*key*")} == {0o600}
+
+
+def test_the_scrontab_entry_runs_the_workflow_from_inside_a_job(tmp_path):
+    """Debian builds Slurm without scrontab, so its options and command go to sbatch, which takes the same ones."""
+    init(folder := tmp_path / "my nights")
+    write_night(folder / "traces/n0", ranks=[0], world_size=1)
+    entry = (folder / "schedule/scrontab").read_text()
+    command = " ".join([entry.splitlines()[-1].split(" ", 5)[5], *QUICK])
+    options = re.findall(r"^#SCRON (.*)", entry, re.MULTILINE)
+    result = subprocess.run(["sbatch", "--wait", *options, "--wrap", command], cwd=tmp_path, timeout=900)
+    log = (folder / "nightly.log").read_text()
+    assert (result.returncode, "SLURM jobid" in log) == (0, True), log
+    assert read_verdict(folder / "results/series/nightly")["run"] == "n0"

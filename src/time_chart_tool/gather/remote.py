@@ -1,26 +1,21 @@
 """Connections to `distributed` clusters."""
 
-from __future__ import annotations
-
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from time_chart_tool.config.dask import DaskSettings, JobQueue
 from time_chart_tool.errors import TimeChartError, UsageError
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 # Dask serves HTTP on every interface even with the dashboard off, unless it is given an address.
 LOOPBACK_HTTP = "127.0.0.1:0"
+CONNECT_TIMEOUT_S = 30
 
 
 @contextmanager
-def connect(settings: DaskSettings) -> Iterator[Client]:
+def connect(settings: DaskSettings) -> Iterator[Any]:
     with ExitStack() as stack:
         try:
             from distributed import Client
@@ -29,7 +24,8 @@ def connect(settings: DaskSettings) -> Iterator[Client]:
         except ImportError as error:
             raise UsageError(f"The `dask` settings need: pip install 'time-chart-tool[cluster]' ({error})") from None
         try:
-            client = stack.enter_context(Client(target, set_as_default=False, timeout=min(settings.wait_seconds, 30)))
+            timeout_s = min(settings.wait_seconds, CONNECT_TIMEOUT_S)
+            client = stack.enter_context(Client(target, set_as_default=False, timeout=timeout_s))  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise TimeChartError(f"Cannot reach the Dask scheduler at {settings.scheduler}: {error}") from error
         try:
@@ -41,7 +37,7 @@ def connect(settings: DaskSettings) -> Iterator[Client]:
         yield client
 
 
-def run_on_client(client: Client, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def run_on_client(client: Any, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     # Not pure: tasks read files, so a result that the scheduler still holds from another run may be out of date.
     futures = [client.submit(partial(function, item), pure=False) for item in items]
     return list(client.gather(futures))
@@ -51,29 +47,30 @@ def run_on_client(client: Client, function: Callable[[Any], Any], items: Sequenc
 def _batch_cluster(queue: JobQueue) -> Iterator[Any]:
     import dask_jobqueue
 
-    # The workers read their keys from here, so it lies in the working folder, which all nodes share. Its mode is 700.
-    with tempfile.TemporaryDirectory(prefix=".dask-", dir=Path.cwd()) as private:
-        arguments = {
-            "cores": queue.cores,
-            "processes": 1,
-            "memory": queue.memory,
-            "walltime": queue.walltime,
-            "queue": queue.queue,
-            "interface": queue.interface,
-            "log_directory": str(Path("logs", "dask").absolute()),
-            **queue.options,
-            "security": True,
-            "shared_temp_directory": private,
-            "worker_extra_args": [
-                *queue.options.get("worker_extra_args", ()),
-                *("--no-dashboard", "--dashboard-address", LOOPBACK_HTTP),
-            ],
-            "scheduler_options": {"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
-        }
-        try:
-            cluster = getattr(dask_jobqueue, f"{queue.kind.upper()}Cluster")(**arguments)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"dask.jobqueue: {error}") from error
-        with cluster:
-            cluster.scale(jobs=queue.jobs)
-            yield cluster
+    # The working folder is one that all nodes share. The keys that go here are readable by their owner only.
+    folder = Path("logs", "dask").absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    arguments = {
+        "cores": queue.cores,
+        "processes": 1,
+        "memory": queue.memory,
+        "walltime": queue.walltime,
+        "queue": queue.queue,
+        "interface": queue.interface,
+        "log_directory": str(folder),
+        **queue.options,
+        "security": True,
+        "shared_temp_directory": str(folder),
+        "worker_extra_args": [
+            *queue.options.get("worker_extra_args", ()),
+            *("--no-dashboard", "--dashboard-address", LOOPBACK_HTTP),
+        ],
+        "scheduler_options": {"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
+    }
+    try:
+        cluster = getattr(dask_jobqueue, f"{queue.kind.upper()}Cluster")(**arguments)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(f"dask.jobqueue: {error}") from error
+    with cluster:
+        cluster.scale(jobs=queue.jobs)
+        yield cluster

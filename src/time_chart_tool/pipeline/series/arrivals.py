@@ -149,8 +149,8 @@ def _why_not_ready(series: Series, place: _Place, found: Discovery) -> str:
         return "" if is_there else f"{marker} is not there yet"
     # Hidden files count: rsync copies into one, while the files that it has finished get their old dates back.
     times_s = [file.mtime_ns / 1e9 for file in found.files]
-    for folder, _, names in os.walk(place.folder):
-        times_s += [_mtime_s(Path(folder, name)) for name in names if name.startswith(".")]
+    for parent, _, names in os.walk(place.folder):
+        times_s += [_mtime_s(Path(parent, name)) for name in names if name.startswith(".")]
     now_s = time.time()
     if series.settle_minutes and any(-CLOCK_SKEW_S < now_s - time_s < 60 * series.settle_minutes for time_s in times_s):
         return f"its files changed in the last {series.settle_minutes:g} minutes"
