@@ -1,0 +1,1 @@
+"""Why a run is slow: time budgets, cohorts, stragglers, their causes and their cost."""

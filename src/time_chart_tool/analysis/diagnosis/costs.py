@@ -1,0 +1,80 @@
+"""What each fault costs, from replays with and without it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from time_chart_tool.analysis.diagnosis.replay import Durations, Replay
+from time_chart_tool.analysis.diagnosis.run import Run
+from time_chart_tool.analysis.diagnosis.suspects import FEW_STEPS
+from time_chart_tool.table import Array
+
+# Beyond this share of the blocked time, a replay no longer knows who waits for whom.
+MAX_UNMATCHED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Fix:
+    """The time that a fix would take away."""
+
+    own_ns: Array
+    """From each node."""
+    transfer_ns: Array
+    """From each collective."""
+    step_ns: Array
+    """From the rank that gains most, in each step."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    lost_ns: float
+    """What the fault would cost if it were the only one."""
+    saving_ns: float
+    """What fixing only it would save, which is less where another fault hides it."""
+    replayed: bool
+
+
+def price(run: Run, replay: Replay, fixes: Sequence[Fix]) -> list[Cost]:
+    totals_ns: dict[tuple[int, ...], float] = {(): float(replay.baseline_ns.sum())}
+
+    def total_ns(applied: tuple[int, ...]) -> float:
+        if applied not in totals_ns:
+            own_ns = replay.measured.own_ns - sum(fixes[index].own_ns for index in applied)
+            transfer_ns = replay.measured.transfer_ns - sum(fixes[index].transfer_ns for index in applied)
+            durations = Durations(np.maximum(own_ns, 0), transfer_ns, replay.measured.delay_ns)
+            totals_ns[applied] = float(replay.step_times_ns(durations).sum())
+        return totals_ns[applied]
+
+    everything = tuple(range(len(fixes)))
+    unmatched_ns = _unmatched_waits_ns(run)
+    costs = []
+    for index, fix in enumerate(fixes):
+        lost_ns = total_ns(everything[:index] + everything[index + 1 :]) - total_ns(everything)
+        saving_ns = total_ns(()) - total_ns((index,))
+        direct_ns = float(np.minimum(fix.step_ns, unmatched_ns).sum())
+        if direct_ns > lost_ns:
+            costs.append(Cost(direct_ns, direct_ns, replayed=False))
+        else:
+            most_ns = _beyond_other_steps_ns(run, fix)
+            costs.append(Cost(min(max(lost_ns, saving_ns), most_ns), min(saving_ns, most_ns), replayed=True))
+    return costs
+
+
+def _unmatched_waits_ns(run: Run) -> Array:
+    """For each step, the most that any rank was blocked by unmatched collectives; 0 if there are few of those."""
+    comms = run.comms.take(run.comms["replayed"])
+    unmatched_ns = comms["blocked_ns"] * (comms["collective_id"] < 0)
+    if unmatched_ns.sum() <= MAX_UNMATCHED_SHARE * comms["blocked_ns"].sum():
+        return np.zeros(len(run.step_numbers))
+    longest_ns: Array = np.nan_to_num(run.matrix(np.bincount(comms["cell"], unmatched_ns, len(run.cells)))).max(axis=0)
+    return longest_ns
+
+
+def _beyond_other_steps_ns(run: Run, fix: Fix) -> float:
+    """Ranks that share cores run faster while one of them stalls, which a replay cannot know; the other steps do."""
+    spared = fix.step_ns == 0
+    if run.on_device or spared.all() or spared.sum() < FEW_STEPS:
+        return np.inf
+    step_ns = run.step_times_ns(run.cells["lane_ns"])
+    return max(float(step_ns.sum() - len(step_ns) * np.median(step_ns[spared])), 0)

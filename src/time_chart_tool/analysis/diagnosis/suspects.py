@@ -1,0 +1,211 @@
+"""Finds the ranks, and the pipeline stages, whose own time exceeds that of their like by more than noise can explain.
+
+Own time is tested in channels, because each has its own noise: a 40 ms stall is beyond doubt in the data loader
+of a machine whose ops vary by 100 ms. Sizes are shares of a healthy rank's own time in a step.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from time_chart_tool.analysis.diagnosis.outliers import (
+    beyond_peers,
+    largest_by_chance,
+    low_median,
+    row_spread,
+    step_noise,
+)
+from time_chart_tool.analysis.diagnosis.run import Run
+from time_chart_tool.table import Array
+
+CHANNELS = ("compute", "copying", "loading", "collecting", "idle")
+# Standard deviations beyond the largest of as many normal draws as there are tests.
+MARGIN_SIGMAS = 3.0
+STANDARD_ERROR_OF_MEDIAN = 1.25
+FEW_STEPS = 3
+UNEVEN_SIZE = 0.1
+# Layers come whole, so no pipeline is exactly even.
+STAGE_SIZE = 0.08
+PACE_SHARE = 2 / 3
+
+
+@dataclass(frozen=True)
+class Limits:
+    level: float
+    """The least size of an excess that is there in most steps."""
+    spike: float
+    """The least size of an excess in one step."""
+    scheduler_spike: float = 0
+    """Up to this size a spike can be the operating system's doing, and must stand out from other ranks' spikes."""
+
+
+DEVICE_LIMITS = dict.fromkeys(CHANNELS, Limits(0.03, 0.1)) | {"idle": Limits(0.05, 0.15)}
+# On a CPU every time is wall time. A neighbour on the core doubles it, in ops and gaps alike, for seconds on end.
+HOST_LIMITS = {
+    "compute": Limits(0.35, 0.6, scheduler_spike=3),
+    "loading": Limits(0.1, 0.25),
+    "collecting": Limits(0.1, 0.2),
+    "idle": Limits(0.2, 0.45, scheduler_spike=1),
+}
+HOST_UNEVEN_SIZE = 0.2
+STANDS_OUT_RATIO = 2.0
+# Of its usual excess, how much a rank must show in nine steps of ten to rule out a passing neighbour.
+STEADY_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One rank against its cohort, or one cohort against the other stages."""
+
+    members: Array
+    excess_ns: Array
+    """For each measured step; 0 where it is not affected."""
+    by_channel_ns: dict[str, float]
+    persistent: bool
+    whole_stage: bool
+    example: int
+    peer: int
+    """One of its members, and a healthy one to compare that with."""
+    compared: Array
+    """Masks the affected steps that both of those have in full."""
+
+    @property
+    def channel(self) -> str:
+        return max(self.by_channel_ns, key=self.by_channel_ns.__getitem__)
+
+
+@dataclass(frozen=True)
+class _Times:
+    """Matrices by row and step."""
+
+    channels: dict[str, Array]
+    undisturbed: Array
+    signature: Array
+
+    @property
+    def own(self) -> Array:
+        return np.add.reduce(list(self.channels.values()))  # type: ignore[no-any-return]
+
+    def rows(self, rows: Array) -> "_Times":
+        channels = {name: values[rows] for name, values in self.channels.items()}
+        return _Times(channels, self.undisturbed[rows], self.signature[rows])
+
+    def medians(self, groups: list[Array]) -> "_Times":
+        def of(values: Array) -> Array:
+            return np.array([low_median(values[rows], 0) for rows in groups])
+
+        channels = {name: of(values) for name, values in self.channels.items()}
+        return _Times(channels, of(self.undisturbed), of(self.signature))
+
+
+def find_suspects(run: Run) -> tuple[list[Suspect], Array]:
+    """Also returns each member's own time beyond its cohort's, by step."""
+    cells = run.cells
+    channels = {name: run.matrix(cells[f"{name}_ns"]) for name in CHANNELS[1:]}
+    channels["idle"] += run.matrix(cells["late_start_ns"])
+    channels["compute"] = run.matrix(cells["compute_only_ns"])
+    times = _Times(channels, run.matrix(cells["undisturbed_ns"]), run.matrix(cells["signature"] >> 12))
+    cohorts = np.split(np.argsort(run.cohort, kind="stable"), np.cumsum(np.bincount(run.cohort))[:-1])
+
+    own_ns = times.own
+    late_ns = np.full_like(own_ns, np.nan)
+    suspects = []
+    for members in cohorts:
+        late_ns[members] = beyond_peers(own_ns[members])
+        suspects += _compare(times.rows(members), list(members[:, None]), run.on_device, None)
+    if run.is_pipeline:
+        stages = times.medians(cohorts)
+        typical = [members[np.argmin(_unlikeness(late_ns[members]))] for members in cohorts]
+        suspects += _compare(stages, cohorts, run.on_device, typical)
+        for members, stage_late_ns in zip(cohorts, beyond_peers(stages.own), strict=True):
+            if len(members) == 1:
+                late_ns[members] = stage_late_ns
+    return suspects, late_ns
+
+
+def _compare(times: _Times, members: list[Array], on_device: bool, typical: list[int] | None) -> list[Suspect]:
+    """Rows are single ranks, or stages with a `typical` member each."""
+    whole_stage, examples = typical is not None, typical or [rows[0] for rows in members]
+    own_ns = times.own
+    late_ns = beyond_peers(own_ns)
+    if np.isnan(late_ns).all():
+        return []
+    scale_ns = max(float(np.nanmedian(own_ns - np.maximum(late_ns, 0))), 1)
+    excess = {name: beyond_peers(values) for name, values in times.channels.items()}
+
+    flagged, steady = np.zeros(own_ns.shape, bool), np.zeros(len(own_ns), bool)
+    for name, limits in (DEVICE_LIMITS if on_device else HOST_LIMITS).items():
+        tested = excess[name]
+        if name == "compute" and not on_device:
+            # Where ranks share cores, the one that has a core to itself is no yardstick for the others.
+            tested = -beyond_peers(-times.channels[name])
+        usual = _persistent(tested / scale_ns, limits)
+        steady |= usual
+        flagged |= (usual[:, None] & (tested > 0)) | _spikes(tested / scale_ns, limits)
+    if not whole_stage:
+        # Other ops or shapes are a fact and need no test, however much they vary from step to step.
+        differs = np.abs(beyond_peers(times.signature)) > 0
+        work_ns = excess["compute"] if on_device else beyond_peers(times.undisturbed)
+        flagged |= differs & (work_ns > (UNEVEN_SIZE if on_device else HOST_UNEVEN_SIZE) * scale_ns)
+    # More of one kind of time and less of another delays nobody.
+    flagged &= late_ns > 0
+    if whole_stage:
+        flagged &= late_ns > STAGE_SIZE * scale_ns
+    if own_ns.shape[1] < FEW_STEPS:
+        # A single draw has a long tail, so only those that set the step's pace can be told from bad luck.
+        flagged &= late_ns >= PACE_SHARE * np.fmax.reduce(late_ns, axis=0)
+
+    suspects = []
+    healthy_ns = np.where(flagged, np.nan, late_ns)
+    peers: dict[bytes, Array] = {}
+    for row in np.flatnonzero(flagged.any(axis=1)).tolist():
+        steps = flagged[row]
+        if (key := steps.tobytes()) not in peers:
+            peers[key] = np.argsort(_unlikeness(healthy_ns[:, steps]), kind="stable")[:2]
+        peer = next(each for each in peers[key].tolist() if each != row)
+        compared = steps & np.isfinite(own_ns[peer])
+        by_channel_ns = {name: float(values[row, compared].sum()) for name, values in excess.items()}
+        persistent = bool(steady[row] or steps.sum() >= 0.8 * np.isfinite(late_ns[row]).sum())
+        excess_ns = np.where(steps, late_ns[row], 0)
+        pair = int(examples[row]), int(examples[peer])
+        suspects.append(Suspect(members[row], excess_ns, by_channel_ns, persistent, whole_stage, *pair, compared))
+    return suspects
+
+
+def _unlikeness(late_ns: Array) -> Array:
+    """How far each row is from its peers, where a step with no data counts for more than any time."""
+    distance: Array = np.nan_to_num(np.abs(late_ns), nan=1e15).sum(axis=1)
+    return distance
+
+
+def _persistent(excess: Array, limits: Limits) -> Array:
+    """Mask the rows whose median excess stands out from the noise of steps and from the spread of healthy rows."""
+    level, steps = low_median(excess, 1), np.isfinite(excess).sum(axis=1)
+    sigmas = largest_by_chance(len(excess)) + MARGIN_SIGMAS
+    error = STANDARD_ERROR_OF_MEDIAN * step_noise(excess) / np.sqrt(np.maximum(steps, 1))
+    # With few steps their noise is unknown, so the excess must be as large as a spike.
+    least = np.where(steps < FEW_STEPS, limits.spike, limits.level)
+    found: Array = level > np.maximum(least, sigmas * np.maximum(error, row_spread(level)))
+    if limits.scheduler_spike:
+        found &= np.sort(excess, axis=1)[np.arange(len(excess)), steps // 10] > STEADY_SHARE * level
+    return found
+
+
+def _spikes(excess: Array, limits: Limits) -> Array:
+    sigmas = largest_by_chance(int(np.isfinite(excess).sum())) + MARGIN_SIGMAS
+    noise = step_noise(excess) if excess.shape[1] >= FEW_STEPS else row_spread(low_median(excess, 1))
+    found: Array = excess > max(limits.spike, sigmas * noise)
+    if limits.scheduler_spike:
+        # If no rank is at fault they are exchangeable, and the others' worst steps show what the scheduler can do.
+        worst = np.fmax.reduce(excess, axis=1)[:, None]
+        others_worst = worst - beyond_peers(worst) if len(worst) > 4 else _largest_of_others(worst)
+        found &= excess > STANDS_OUT_RATIO * others_worst
+        found &= found.sum(axis=1, keepdims=True) > 1
+        found |= excess > max(limits.scheduler_spike, sigmas * noise / 2)
+    return found
+
+
+def _largest_of_others(values: Array) -> Array:
+    second, first = np.sort(np.nan_to_num(values, nan=-np.inf), axis=None)[-2:]
+    largest: Array = np.where(values == first, float(second), float(first))
+    return largest
