@@ -87,7 +87,7 @@ def diagnose_folder(traces: Path, cache: Path) -> dict:
 
     os.environ["TIME_CHART_TOOL_CACHE"] = str(cache)
     try:
-        summary = diagnose(traces, options=InputOptions(max_workers=1)).summary
+        summary = diagnose(traces, input_options=InputOptions(max_workers=1)).summary
     except Exception as error:
         return {"found": [], "failure": repr(error)}
     return {"found": msgspec.to_builtins(summary)["stragglers"]}
