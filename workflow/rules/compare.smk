@@ -1,4 +1,4 @@
-"""Compares runs."""
+# Compares runs.
 
 import re
 
@@ -9,6 +9,14 @@ from time_chart_tool.store.fingerprint import digest
 
 def compared_runs(wildcards):
     return CONFIG.comparisons[wildcards.name].runs
+
+
+def comparison_output(file):
+    return report(f"comparisons/{{name}}/{file}", category="Comparisons", subcategory="{name}", labels={"file": file})
+
+
+def comparison_rule_name(files):
+    return "compare" if list(files) == comparison_files(CompareOptions()) else f"compare_{digest(files)[:8]}"
 
 
 def comparisons_by_files():
@@ -23,11 +31,11 @@ for compared_files, compared_names in comparisons_by_files().items():
 
     rule:
         name:
-            "compare" if list(compared_files) == comparison_files(CompareOptions()) else f"compare_{digest(compared_files)[:8]}"
+            comparison_rule_name(compared_files)
         input:
             lambda wildcards: [f".work/runs/{run}/job.json" for run in compared_runs(wildcards)],
         output:
-            [f"comparisons/{{name}}/{file}" for file in (*compared_files, COMPARISON_PAGE)],
+            [comparison_output(file) for file in (*compared_files, COMPARISON_PAGE)],
             done=".work/comparisons/{name}/done.json",
         log:
             "logs/comparisons/{name}.log",

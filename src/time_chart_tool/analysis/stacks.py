@@ -16,6 +16,7 @@ STACK_COLUMNS = ("kind", "name", "parent", "forward")
 SEPARATOR = " -> "
 DIRECTIONS = ("none", "fwd", "bwd", "grad")
 
+_NONE, _FORWARD, _BACKWARD, _GRADIENT = range(len(DIRECTIONS))
 _MODULE_PREFIX = "nn.Module: "
 _ADDRESS = re.compile(r" object at 0x[0-9a-fA-F]+")
 _INSTANCE_NUMBER = re.compile(r"_\d+$")
@@ -64,25 +65,28 @@ def forward_rows(host: Table, rows: Array) -> Array:
 
 def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
     """One of DIRECTIONS for each row: `bwd` under a linked backward node, else as its outermost telling frame says."""
-    if source == "tree":
-        names, parent = host.text("name"), host["parent"]
-        told = np.array([_direction(name) for name in names.values], np.int32)[names.codes]
-        has_telling_ancestor = follow(nearest(parent, told > 0), parent) >= 0
-        codes = follow(told, follow(nearest(parent, (told > 0) & ~has_telling_ancestor), rows), 0)
-    else:
+    if source == "args":
         stacks = _recorded_frames(host, rows)
-        first_told = [next(filter(None, map(_direction, frames)), 0) for frames in stacks.frames]
-        codes = np.array(first_told, np.int32)[stacks.codes]
-    codes[forward_rows(host, rows) >= 0] = DIRECTIONS.index("bwd")
-    return Text(codes, DIRECTIONS)
+        first_told = [next(filter(None, map(_direction, frames)), _NONE) for frames in stacks.frames]
+        codes = np.where(forward_rows(host, rows) >= 0, _BACKWARD, np.array(first_told, np.int32)[stacks.codes])
+        return Text(codes, DIRECTIONS)
+    names, linked = host.text("name"), len(DIRECTIONS)
+    told = np.array([_direction(name) for name in names.values], np.int8).take(names.codes)
+    told = np.append(np.where(host["forward"] >= 0, np.int8(linked), told), np.int8(_NONE))
+    ancestor = np.append(host["parent"], -1).astype(np.intp)
+    while ancestor.max() >= 0:  # each pass doubles the distance to `ancestor`
+        outer = told[ancestor]
+        told = np.where((outer == _NONE) | (told == linked), told, outer)
+        ancestor = ancestor[ancestor]
+    return Text(np.where(told[rows] == linked, _BACKWARD, told[rows]).astype(np.int32), DIRECTIONS)
 
 
 def _direction(frame: str) -> int:
     if ": forward" in frame:
-        return 1
+        return _FORWARD
     if ": backward" in frame or "Backward" in frame:
-        return 2
-    return 3 if "Grad" in frame else 0
+        return _BACKWARD
+    return _GRADIENT if "Grad" in frame else _NONE
 
 
 def _modules(frames: tuple[str, ...], coarse: bool) -> list[str]:

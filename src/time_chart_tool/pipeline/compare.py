@@ -11,11 +11,12 @@ from time_chart_tool.analysis.ops import comparison
 from time_chart_tool.analysis.ops.columns import listed_fields
 from time_chart_tool.analysis.ops.matmul import matmul_table
 from time_chart_tool.analysis.ops.remarks import comparison_notes
+from time_chart_tool.analysis.ops.replacements import CHANGE_FIELDS
 from time_chart_tool.analysis.ops.results import ComparisonResult
 from time_chart_tool.analysis.ops.sides import align, rows_with
 from time_chart_tool.analysis.ops.tables import measures_shown
 from time_chart_tool.analysis.ops.totals import Query
-from time_chart_tool.analysis.ops.verdicts import CHANGE_FIELDS, judge_rows
+from time_chart_tool.analysis.ops.verdicts import judge_rows
 from time_chart_tool.config.comparison import CompareOptions, options_from
 from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.errors import UsageError
@@ -63,6 +64,7 @@ def compare_inputs(inputs: Inputs, options: CompareOptions, reading: InputOption
 
 def compare_labels(labels: Sequence[Label], options: CompareOptions, max_workers: int | None) -> ComparisonResult:
     query = make_query(labels, options, [*listed_fields(options), "name", *CHANGE_FIELDS])
+    query = dataclasses.replace(query, samples_by_kernel="kernel_name" not in options.aggregation)
     names, measure = [label.name for label in labels], query.measure
     steps = [choose_steps(label, options.step_idx, measure) for label in labels]
     waits = [find_waits(label) for label in labels]

@@ -97,7 +97,7 @@ def _read(task: FileTask, query: Query) -> FileTables:
     fields = host_columns_for([*query.options.aggregation, *query.listed], query.options)
     host = read_table(task.entry, "host", sorted({*items.HOST_COLUMNS, *fields}))
     device = read_table(task.entry, "device", items.DEVICE_COLUMNS)
-    host = host.assign(is_comm=np.zeros(len(host), bool), wait_ns=np.zeros(len(host), np.int64))
+    host = items.with_calls(host).assign(is_comm=np.zeros(len(host), bool), wait_ns=np.zeros(len(host), np.int64))
     device = device.assign(wait_ns=np.zeros(len(device), np.int64))
     if task.waits is not None:
         items.mark_collectives(host, device, read_collectives(task.entry, task.waits))

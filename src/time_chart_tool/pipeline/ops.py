@@ -20,6 +20,7 @@ from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.pipeline.labels import Label, LabelSteps, Traces, choose_steps, open_labels, split_label
 from time_chart_tool.pipeline.op_totals import make_query, total_label
 from time_chart_tool.report.ops.files import write_analysis
+from time_chart_tool.store.entries import read_table
 from time_chart_tool.table import Table, Text
 
 if TYPE_CHECKING:
@@ -86,14 +87,25 @@ def gather_remarks(
     labels: Sequence[Label], steps: Sequence[LabelSteps], sides: Sequence[Side], query: Query
 ) -> Remarks:
     """Collect what the reader must know, and log the warnings."""
-    warnings = remarks.setting_warnings({label.name: label.files for label in labels})
-    notes = remarks.query_notes(query, [label.name for label in labels if not label.has_kernels])
-    losses = []
-    for label, of_label, side in zip(labels, steps, sides, strict=True):
-        prefix = f"{label.name}: " if len(labels) > 1 else ""
-        warnings += [prefix + text for text in remarks.label_warnings(side, label.files, query)]
-        notes += [prefix + text for text in (*label.notes, *of_label.notes, *remarks.label_notes(side, query))]
-        losses += [prefix + text for text in label.losses]
+    warnings = _setting_warnings(labels) if len(labels) > 1 else []
+    lacking = [label.name for label in labels if not label.has_kernels]
+    if query.options.measure == "auto" and 0 < len(lacking) < len(labels):
+        warnings.append(f"There are no kernels in {', '.join(lacking)}, so the rows of all labels hold host self time.")
+    warnings += remarks.attributed({side.source.label: remarks.label_warnings(side, query) for side in sides})
+    notes = {
+        label.name: [*label.notes, *of_label.notes, *remarks.label_notes(side, query)]
+        for label, of_label, side in zip(labels, steps, sides, strict=True)
+    }
+    losses = remarks.attributed({label.name: label.losses for label in labels})
     for warning in warnings:
         log.warning("%s", warning)
-    return Remarks(warnings, list(dict.fromkeys(notes)), losses, [file.path for each in labels for file in each.files])
+    return Remarks(warnings, remarks.attributed(notes), losses, [file.path for each in labels for file in each.files])
+
+
+def _setting_warnings(labels: Sequence[Label]) -> list[str]:
+    fullest = {label.name: max(label.files, key=lambda file: file.info.counts.get("host", 0)) for label in labels}
+    recorded = {
+        name: remarks.recorded_settings(read_table(file.entry, "host", ["kind", "input_dims", "call_stack"]), file.info)
+        for name, file in fullest.items()
+    }
+    return remarks.setting_warnings(recorded, {name: file.info for name, file in fullest.items()})

@@ -35,6 +35,7 @@ _MAIN_HEADERS = {
     "high_us": "change_high_us",
     "q_value": "q_value",
     "changed": "changed",
+    "due_to": "due_to",
 }
 
 
@@ -79,7 +80,7 @@ def main_table(
 
 def row_table(keys: Table, rows: Array, judged: Table) -> Table:
     """The verdicts of one label, by impact."""
-    table = keys.take(rows).assign(**judged.select([*_ROW_COLUMNS, "change_share"]).columns)
+    table = keys.take(rows).assign(**judged.select([*_ROW_COLUMNS, "due_to", "change_share"]).columns)
     return table.take(impact_order([judged]))
 
 

@@ -27,7 +27,7 @@ _GRAPH_LAUNCH = re.compile(r"Graph(Exec)?Launch")
 
 @dataclass(frozen=True)
 class FileTables:
-    """Columns of one trace's tables. `host` and `device` both have `is_comm`, and `wait_ns` for time spent on peers."""
+    """Columns of one trace's tables. `host` has `call`; it and `device` have `is_comm` and `wait_ns`."""
 
     host: Table
     device: Table
@@ -42,10 +42,14 @@ class StepChoice:
     window_ns: tuple[int, int] | None = None
 
 
-def listed_calls(host: Table) -> Array:
-    """Mask the host events that get rows. Python frames count towards the op around them, unless there are no ops."""
+def with_calls(host: Table) -> Table:
+    """Add `call`: the event that each counts towards, which is itself if it gets a row, or -1.
+
+    Python frames count towards the op around them, unless there are no ops.
+    """
     kinds = host.text("kind")
-    return kinds.isin("op", "annotation", "runtime") if kinds.isin("op").any() else ~kinds.isin("step")
+    listed = kinds.isin("op", "annotation", "runtime") if kinds.isin("op").any() else ~kinds.isin("step")
+    return host.assign(call=nearest(host["parent"], listed).astype(np.intp))
 
 
 def mark_collectives(host: Table, device: Table, collectives: Table) -> None:
@@ -126,7 +130,7 @@ def _device_items(host: Table, device: Table) -> Table:
     )
     issued_ns = np.where(op >= 0, follow(host["start_ns"], op), device["start_ns"])
     return device.select(["step", "start_ns", "dur_ns", "wait_ns", "is_comm", "suspect", "stream"]).assign(
-        measure=np.where(device.text("kind").isin("kernel"), KERNEL, COPY),
+        measure=np.where(device.text("kind").isin("kernel"), KERNEL, COPY).astype(np.int8),
         row=np.where(owner >= 0, owner, launch),
         is_owned=owner >= 0,
         issued_ns=np.where(launch >= 0, device["launch_start_ns"], issued_ns),
@@ -137,17 +141,16 @@ def _device_items(host: Table, device: Table) -> Table:
 
 
 def _host_items(host: Table) -> Table:
-    listed = listed_calls(host)
-    rows = np.flatnonzero(listed)
+    rows = np.flatnonzero(host["call"] == np.arange(len(host)))
     self_ns = np.zeros(len(host) + 1, np.int64)
-    np.add.at(self_ns, nearest(host["parent"], listed).astype(np.intp), host["self_ns"])
+    np.add.at(self_ns, host["call"], host["self_ns"])
     calls = host.select(["step", "start_ns", "wait_ns", "is_comm"]).take(rows)
     nothing = Text(np.zeros(len(rows), np.int32), [""])
     return calls.assign(
         dur_ns=self_ns[rows],
         suspect=np.zeros(len(rows), bool),
         stream=nothing,
-        measure=np.full(len(rows), HOST),
+        measure=np.full(len(rows), HOST, np.int8),
         row=rows,
         is_owned=np.ones(len(rows), bool),
         issued_ns=calls["start_ns"],

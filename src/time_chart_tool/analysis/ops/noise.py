@@ -47,6 +47,8 @@ class Floors:
 
     least: Array
     most: Array
+    step_share: Array
+    """It is at least this part of the deviation between steps: what is unsteady in a run also differs between runs."""
 
 
 @dataclass(frozen=True)
@@ -81,18 +83,22 @@ def estimate_change(before: Times, after: Times, floors: Floors) -> Change:
     spreads = _spread(before), _spread(after)
     terms = _step_terms(before, after, spreads)
     step_variance = np.sum([variance for variance, _ in terms], axis=0)
-    floor = _floor(spreads, floors, log_ratio, step_variance, np.where(on_both, before_us + after_us, 0))
+    floor = _floor(spreads, floors, log_ratio, step_variance, on_both)
     terms.append((floor**2 * sum(1 / spread.run_count for spread in spreads), _FLOOR_DEGREES))
 
     variance = np.maximum(step_variance + terms[-1][0], 1e-18)
     # Welch and Satterthwaite's degrees of freedom.
     degrees = np.maximum(variance**2 / np.maximum(sum(part**2 / count for part, count in terms), 1e-40), 1)
     margin = _t_of_z(NormalDist().inv_cdf((1 + CONFIDENCE) / 2), degrees) * np.sqrt(variance)
+    # One stalled step can multiply a mean, and the logarithm would take that for certainty.
+    by_ratio = on_both & ~_rests_on_one_step(before, after, log_ratio)
+    larger_us = np.maximum(before_us, after_us)
+    size = np.where(by_ratio, log_ratio, change_us / np.where(larger_us > 0, larger_us, 1))
     low_us, high_us = (
-        np.where(on_both, before_us * np.expm1(log_ratio + sign * margin), change_us + sign * margin * abs(change_us))
+        np.where(by_ratio, before_us * np.expm1(size + sign * margin), change_us + sign * margin * larger_us)
         for sign in (-1, 1)
     )
-    return Change(change_us, low_us, high_us, two_sided_p(log_ratio / np.sqrt(variance), degrees), floor)
+    return Change(change_us, low_us, high_us, two_sided_p(size / np.sqrt(variance), degrees), floor)
 
 
 def q_values(p_values: Array) -> Array:
@@ -149,11 +155,23 @@ def _step_terms(before: Times, after: Times, spreads: tuple[_Spread, _Spread]) -
     return [(spread.step_variance / spread.sample_count, spread.step_degrees) for spread in spreads]
 
 
+def _rests_on_one_step(before: Times, after: Times, log_ratio: Array) -> Array:
+    """Mask the rows that lose half their change when each side's longest step is dropped."""
+    rest_us = [
+        (each.values_us.sum(axis=1) - each.values_us.max(axis=1)) / (len(each.runs) - 1) for each in (before, after)
+    ]
+    rest_log_ratio = np.log(np.maximum(rest_us[1], 1e-6) / np.maximum(rest_us[0], 1e-6))
+    fragile: Array = rest_log_ratio * log_ratio < log_ratio**2 / 2
+    return fragile
+
+
 def _floor(
-    spreads: tuple[_Spread, _Spread], floors: Floors, log_ratio: Array, step_variance: Array, weights: Array
+    spreads: tuple[_Spread, _Spread], floors: Floors, log_ratio: Array, step_variance: Array, on_both: Array
 ) -> Array:
     """The relative standard deviation between runs, for each row."""
-    variance = np.clip(_scatter(log_ratio[weights > 0], step_variance[weights > 0]), floors.least, floors.most) ** 2
+    unsteadiness = floors.step_share * np.sqrt((spreads[0].step_variance + spreads[1].step_variance) / 2)
+    assumed = np.maximum(_scatter(log_ratio[on_both], step_variance[on_both]), unsteadiness)
+    variance = np.clip(assumed, floors.least, floors.most) ** 2
     if degrees := sum(spread.run_degrees for spread in spreads):
         measured = np.sum([spread.run_variance * spread.run_degrees for spread in spreads], axis=0) / degrees
         typical = np.maximum(_typical(measured, floors.least), 0)

@@ -4,14 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from time_chart_tool.analysis.ops.items import UNLINKED
 from time_chart_tool.analysis.ops.sides import Side
 from time_chart_tool.analysis.ops.totals import Query
 from time_chart_tool.config.comparison import CompareOptions, Measure
-from time_chart_tool.schema import JobFile
+from time_chart_tool.schema import TraceInfo
 from time_chart_tool.table import Table
 
 NOUNS: dict[Measure, str] = {"kernel": "kernels", "copy": "copies and fills", "host": "host calls"}
 
+_RECORDING_ADVICE = {
+    "shape": "record the traces with record_shapes=True",
+    "dtype": "record the traces with record_shapes=True",
+    "call_stack": "only old traces have a `Call stack` argument, so use the source `tree`",
+}
 _SETTING_EFFECTS = {
     "with_stack": "Recording Python stacks slows the host, so host and step times differ for that reason alone",
     "record_shapes": "Recording shapes slows the host, and rows by shape or dtype cannot be matched",
@@ -30,16 +36,18 @@ def label_notes(side: Side, query: Query) -> list[str]:
         notes.append(f"{count:,} {noun} have no host op, and are listed as (unlinked).{advice}")
     if count := int(side.column(measure, "suspect_count").sum()):
         notes.append(f"{count:,} {noun} have impossible times. They count in the totals, but not in the time per step.")
-    return notes
-
-
-def query_notes(query: Query, lacking_kernels: Sequence[str]) -> list[str]:
-    notes = []
-    if query.options.measure == "auto" and lacking_kernels:
-        notes.append(f"There are no kernels in {', '.join(lacking_kernels)}, so the rows hold host self time.")
     if query.round_durations:
         notes.append("With this many events, the percentiles are exact to 0.1%.")
     return notes
+
+
+def attributed(texts_of: Mapping[str, Sequence[str]]) -> list[str]:
+    """Say each thing once, and name the labels unless it holds for all."""
+    labels_of: dict[str, list[str]] = {}
+    for label, texts in texts_of.items():
+        for text in dict.fromkeys(texts):
+            labels_of.setdefault(text, []).append(label)
+    return [text if len(of) == len(texts_of) else f"{', '.join(of)}: {text}" for text, of in labels_of.items()]
 
 
 def comparison_notes(sides: Sequence[Side], judged: Sequence[Table], options: CompareOptions) -> list[str]:
@@ -54,13 +62,17 @@ def comparison_notes(sides: Sequence[Side], judged: Sequence[Table], options: Co
     return notes
 
 
-def label_warnings(side: Side, files: Sequence[JobFile], query: Query) -> list[str]:
+def label_warnings(side: Side, query: Query) -> list[str]:
     options, warnings = query.options, []
     if not side.column(query.measure, "count").any():
         filtered = any(side.source.totals.left_out.values())
         warnings.append(f"{'The filters leave' if filtered else 'The traces have'} no {NOUNS[query.measure]}.")
-    if {"shape", "dtype"} & {*options.aggregation, *options.show} and not _settings(files)["record_shapes"]:
-        warnings.append("The traces have no shapes or dtypes: record them with record_shapes=True.")
+        return warnings
+    for field, advice in _RECORDING_ADVICE.items():
+        if field in (*options.aggregation, *options.show):
+            values = {value for row in side.values(field, query.measure) for value in row}
+            if values <= {UNLINKED} and (field != "call_stack" or options.call_stack_source == "args"):
+                warnings.append(f"No op has a {field}: {advice}.")
     if query.measure == "host" and (options.include_kernel or "kernel_name" in options.aggregation):
         warnings.append("The rows hold host time, which has no kernel name.")
     if not side.source.is_whole:
@@ -68,16 +80,22 @@ def label_warnings(side: Side, files: Sequence[JobFile], query: Query) -> list[s
     return warnings
 
 
-def setting_warnings(files_of: Mapping[str, Sequence[JobFile]]) -> list[str]:
-    """Say where labels were recorded in different ways."""
-    settings = {label: _settings(files) for label, files in files_of.items()}
+def recorded_settings(host: Table, info: TraceInfo) -> set[str]:
+    """The profiler's settings that left events in a trace. `host` has kind, input_dims and call_stack."""
+    evidence = {
+        "with_stack": host.text("kind").isin("frame").any() or host.text("call_stack").where(bool).any(),
+        "record_shapes": host.text("input_dims").where(bool).any(),
+        "profile_memory": "memory" in info.counts,
+    }
+    return {name for name, is_there in evidence.items() if is_there}
+
+
+def setting_warnings(recorded: Mapping[str, set[str]], infos: Mapping[str, TraceInfo]) -> list[str]:
+    """Say where labels were recorded in different ways. Events tell first, as old headers name no settings."""
     warnings = []
     for name, effect in _SETTING_EFFECTS.items():
-        on = [label for label in settings if settings[label][name]]
-        if on and (off := [label for label in settings if label not in on]):
+        on = [label for label in recorded if name in recorded[label]]
+        on = on or [label for label in infos if infos[label].profiler_flags.get(name)]
+        if on and (off := [label for label in recorded if label not in on]):
             warnings.append(f"The profiler had {name} on in {', '.join(on)} and off in {', '.join(off)}. {effect}.")
     return warnings
-
-
-def _settings(files: Sequence[JobFile]) -> dict[str, bool]:
-    return {name: any(file.info.profiler_flags.get(name) for file in files) for name in _SETTING_EFFECTS}

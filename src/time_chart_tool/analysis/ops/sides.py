@@ -9,6 +9,7 @@ import numpy as np
 from time_chart_tool.analysis.grouping import group_rows
 from time_chart_tool.analysis.ops.fields import key_header, spell_key, spell_value
 from time_chart_tool.analysis.ops.items import MEASURES
+from time_chart_tool.analysis.ops.noise import Times
 from time_chart_tool.analysis.ops.totals import Totals
 from time_chart_tool.config.comparison import Measure
 from time_chart_tool.table import Array, Table, Text
@@ -89,15 +90,17 @@ class Side:
         # Summed in the order of the samples, so that the last digit does not depend on how files were batched.
         return np.bincount(sampled["row"], sampled[name] / ranks[sampled["sample"]], self.row_count) / len(ranks)
 
-    def work_by_sample_us(self, measure: Measure, rows: Array) -> Array:
-        """A matrix of these rows by sample: the time for each rank, without waiting for other ranks."""
-        sampled, ranks = self.detail("samples", measure), self.source.samples["ranks"]
-        position = np.full(self.row_count, len(rows))
-        position[rows] = np.arange(len(rows))
-        work_ns = np.zeros((len(rows) + 1, len(ranks)))
-        work_ns[position[sampled["row"]], sampled["sample"]] = np.maximum(sampled["time_ns"] - sampled["wait_ns"], 0)
-        work_us: Array = work_ns[:-1] / ranks / 1000
-        return work_us
+    def times(self, measure: Measure, rows: Array) -> Times:
+        """The time of these rows, which are sorted and include all that have the measure."""
+        sampled = self.detail("samples", measure)
+        return self.times_of(sampled, np.searchsorted(rows, sampled["row"]), len(rows))
+
+    def times_of(self, sampled: Table, line: Array, line_count: int) -> Times:
+        """Lay out a table by sample as the time for each rank, without waiting for other ranks."""
+        samples = self.source.samples
+        work_ns = np.zeros((line_count, len(samples)))
+        work_ns[line, sampled["sample"]] = np.maximum(sampled["time_ns"] - sampled["wait_ns"], 0)
+        return Times(work_ns / samples["ranks"] / 1000, samples["run"])
 
 
 def align(sources: Sequence[LabelTotals], aggregation: Sequence[str]) -> tuple[Table, list[Side]]:

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sum_by, total_by
-from time_chart_tool.analysis.nesting import nearest
 from time_chart_tool.analysis.ops.fields import field_values, key_values
 from time_chart_tool.analysis.ops.items import (
     HOST,
+    KERNEL,
     MEASURES,
     FileTables,
     StepChoice,
     choose_items,
     find_items,
-    listed_calls,
 )
 from time_chart_tool.config.comparison import Measure, TableOptions
 from time_chart_tool.table import Array, Table, Text, follow
@@ -41,6 +40,8 @@ class Query:
     """Fields whose distinct values are kept for each group."""
     round_durations: bool = False
     """Keep the durations behind percentiles to 0.1%, so that their number stays bounded."""
+    samples_by_kernel: bool = False
+    """Also keep the time of each kernel of a group in each sample."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Totals:
     groups: Table
     """A row for each measure and key."""
     details: dict[str, Table]
-    """Tables whose column `group` is a row of `groups`: `samples`, `durations`, `starts` and each listed field."""
+    """Tables whose `group` is a row of `groups`: samples, kernel_samples, durations, starts and each listed field."""
     left_out: Counter[tuple[str, str]]
 
 
@@ -76,12 +77,17 @@ def total_file(tables: FileTables, query: Query, place: FilePlace) -> Totals:
         **_item_totals(items, host, place, len(first)), **_call_totals(items, tables, len(first))
     )
 
-    sampled = items.select(["group", "count", "wait_ns"]).assign(
+    sampled = items.select(["group", "count", "wait_ns", "measure", "kernel_name"]).assign(
         sample=follow(place.samples, items["step"]), time_ns=items["dur_ns"]
     )
-    sampled = sampled.take((sampled["sample"] >= 0) & ~items["suspect"])
+    if not (is_sampled := (sampled["sample"] >= 0) & ~items["suspect"]).all():
+        sampled = sampled.take(np.flatnonzero(is_sampled))
     details = {"samples": total_by(sampled, ["group", "sample"], _DETAIL_SUMS)}
-    details |= _details(items if query.measure == "host" else items.take(items["measure"] != HOST), host, query, place)
+    if query.samples_by_kernel:
+        kernels = sampled.take(np.flatnonzero(sampled["measure"] == KERNEL))
+        details["kernel_samples"] = _compact(total_by(kernels, ["group", "kernel_name", "sample"], _DETAIL_SUMS))
+    detailed = items if query.measure == "host" else items.take(np.flatnonzero(items["measure"] != HOST))
+    details |= _details(detailed, host, query, place)
     return Totals(_compact(groups), details, left_out)
 
 
@@ -140,19 +146,18 @@ def _call_totals(items: Table, tables: FileTables, count: int) -> dict[str, Arra
     host = tables.host
     on_host = items["measure"] == HOST
     rows, group = items["row"][on_host], items["group"][on_host]
-    call_of = nearest(host["parent"], listed_calls(host))
-    caller = follow(call_of, host["parent"])
+    caller = follow(host["call"], host["parent"])
     group_of = np.full(len(host) + 1, -1)
     group_of[rows] = group
     outermost = np.ones(len(rows), bool)
-    pending, ancestor = np.arange(len(rows)), caller[rows]
-    while len(pending):
-        repeats = group_of[ancestor] == group[pending]
-        outermost[pending[repeats]] = False
-        goes_on = ~repeats & (ancestor >= 0)
-        pending, ancestor = pending[goes_on], caller[ancestor[goes_on]]
+    pending, ancestor = np.arange(len(rows)), rows
+    while len(inner := np.flatnonzero((ancestor := caller[ancestor]) >= 0)):
+        pending, ancestor = pending[inner], ancestor[inner]
+        if (repeats := group_of[ancestor] == group[pending]).any():
+            outermost[pending[repeats]] = False
+            pending, ancestor = pending[~repeats], ancestor[~repeats]
 
-    allocated, peak = _memory_of_calls(tables.memory, call_of, caller)
+    allocated, peak = _memory_of_calls(tables.memory, host["call"], caller)
     rows, group = rows[outermost], group[outermost]
     return {
         "inclusive_ns": sum_by(group, host["dur_ns"][rows], count),

@@ -1,28 +1,27 @@
 """The verdict on each row of one label against the first, and the order of the rows."""
 
-from collections import defaultdict
-from itertools import combinations
+from collections.abc import Sequence
 
 import numpy as np
 
+from time_chart_tool.analysis.grouping import group_rows, sum_by
 from time_chart_tool.analysis.ops.noise import Change, Floors, Times, estimate_change, q_values
+from time_chart_tool.analysis.ops.replacements import find_replacements
 from time_chart_tool.analysis.ops.sides import Side
 from time_chart_tool.config.comparison import CompareOptions, Measure
 from time_chart_tool.table import Array, Table, Text
 
 VERDICTS = ("same", "slower", "faster", "added", "removed", "insufficient_data")
 SAME, SLOWER, FASTER, ADDED, REMOVED, INSUFFICIENT = range(6)
-CHANGE_FIELDS = {"dtype": "dtype", "shape": "shape", "kernel_name": "kernel"}
 
-# The least and the most that healthy runs are taken to differ by. Kernels repeat closely; whatever shares a CPU, a
-# bus or a network does not.
-FLOORS: dict[str, tuple[float, float]] = {
-    "kernel": (0.005, 0.03),
-    "comm": (0.05, 0.25),
-    "copy": (0.05, 0.25),
-    "host": (0.08, 0.25),
-    "device step": (0.01, 0.02),
-    "host step": (0.05, 0.1),
+# The fields of `Floors`. Kernels repeat closely; whatever shares a CPU, a bus or a network does not.
+FLOORS: dict[str, tuple[float, float, float]] = {
+    "kernel": (0.005, 0.03, 0),
+    "comm": (0.05, 0.35, 0.5),
+    "copy": (0.05, 0.35, 0.5),
+    "host": (0.1, 0.35, 0.5),
+    "device step": (0.01, 0.02, 0),
+    "host step": (0.08, 0.1, 0),
 }
 # A change that chance could explain is not called `same` if it is this large a part of the row, and of the table.
 _DOUBTFUL_RATIO = 1.5
@@ -30,29 +29,32 @@ _DOUBTFUL_SHARE = 0.05
 
 
 def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options: CompareOptions) -> Table:
-    """Judge some rows. `tier`, `impact_us`, `family` and `place` are for `impact_order`."""
-    times = [Times(side.work_by_sample_us(measure, rows), side.source.samples["run"]) for side in (before, after)]
+    """Judge the rows that have a measure. `tier`, `impact_us`, `family` and `place` are for `impact_order`."""
+    sides = before, after
+    times = [side.times(measure, rows) for side in sides]
+    before_us, after_us = times[0].mean_us, times[1].mean_us
     is_comm = (before.column(measure, "comm_count") + after.column(measure, "comm_count"))[rows] > 0
     bounds = np.where(is_comm[:, None], np.maximum(FLOORS["comm"], FLOORS[measure]), FLOORS[measure])
     change = estimate_change(times[0], times[1], _floors(bounds, options))
-    before_us, after_us = times[0].mean_us, times[1].mean_us
+    # Collectives that include waiting can dwarf all work, so they do not set the scale of what matters.
+    table_us = before_us[~is_comm].sum() or before_us.sum()
 
-    seen = [side.per_step(measure, "count")[rows] > 0 for side in (before, after)]
-    recurs = np.maximum(*((each.values_us > 0).sum(axis=1) for each in times)) > 1
-    has_no_time = (before_us == 0) & (after_us == 0)
-    q_value = q_values(np.where(seen[0] & seen[1] & (recurs | has_no_time), change.p_value, np.nan))
-    verdict = _verdicts(before_us, after_us, q_value, options)
-    verdict[seen[1] & ~seen[0]], verdict[seen[0] & ~seen[1]] = ADDED, REMOVED
+    in_before, in_after = (side.per_step(measure, "count")[rows] > 0 for side in sides)
+    p_value = np.where(in_before & in_after & (_recurs(times) | (before_us + after_us == 0)), change.p_value, np.nan)
+    kernels = _kernels_of_rows(sides, rows, ~is_comm & (measure == "kernel"), options)
+    q_value, kernel_q_value = np.split(q_values(np.append(p_value, kernels["p_value"])), [len(rows)])
+    verdict = _verdicts(before_us, after_us, q_value, table_us, options)
+    kernel_verdict = _verdicts(kernels["before_us"], kernels["after_us"], kernel_q_value, table_us, options)
+    due_to = _apply_kernels(kernels.assign(q_value=kernel_q_value, verdict=kernel_verdict), change, verdict, q_value)
+    verdict[in_after & ~in_before], verdict[in_before & ~in_after] = ADDED, REMOVED
     verdict[(before.column(measure, "count") + after.column(measure, "count"))[rows] == 0] = SAME
     if not (before.source.is_whole and after.source.is_whole):
         verdict[:] = INSUFFICIENT
 
-    changed, family = _replacements(before, after, rows, verdict, measure, options)
-    impact_us = np.abs(np.bincount(family, _impacts_us(before, after, rows, verdict, change, measure), len(rows)))[
-        family
-    ]
-    is_found = np.isin(verdict, (SLOWER, FASTER, ADDED, REMOVED)) & ~np.isnan(change.p_value)
-    is_found &= impact_us >= options.min_share * before_us.sum()
+    changed, family = find_replacements(sides, rows, verdict == REMOVED, verdict == ADDED, measure, options.aggregation)
+    impact_us = np.abs(np.bincount(family, _impacts_us(sides, rows, verdict, change, measure), len(rows)))[family]
+    stands_out = (verdict != SAME) & (impact_us >= options.min_share * table_us)
+    is_open = (verdict == INSUFFICIENT) | np.isnan(change.p_value)
     share = np.divide(change.change_us, before_us, out=np.full(len(rows), np.nan), where=before_us > 0)
     return Table(
         {
@@ -66,8 +68,9 @@ def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options
             "high_us": change.high_us,
             "q_value": q_value,
             "changed": changed,
+            "due_to": due_to,
             "floor": change.floor,
-            "tier": np.where(is_found, 0, np.where(verdict == SAME, 2, 1)),
+            "tier": np.select([stands_out & ~is_open, stands_out, np.isin(verdict, (ADDED, REMOVED))], [0, 1, 2], 3),
             "impact_us": impact_us,
             "family": family,
             "place": verdict != REMOVED,
@@ -78,7 +81,7 @@ def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options
 def judge_step_time(before: Times, after: Times, on_device: bool, options: CompareOptions) -> tuple[str, Change]:
     bounds = np.array([FLOORS["device step" if on_device else "host step"]])
     change = estimate_change(before, after, _floors(bounds, options))
-    return VERDICTS[_verdicts(before.mean_us, after.mean_us, change.p_value, options)[0]], change
+    return VERDICTS[_verdicts(before.mean_us, after.mean_us, change.p_value, before.mean_us[0], options)[0]], change
 
 
 def impact_order(judged: list[Table]) -> Array:
@@ -91,11 +94,11 @@ def impact_order(judged: list[Table]) -> Array:
 
 def _floors(bounds: Array, options: CompareOptions) -> Floors:
     chosen = bounds if options.noise_floor is None else np.full(bounds.shape, options.noise_floor)
-    return Floors(chosen[:, 0], chosen[:, 1])
+    return Floors(*chosen.T)
 
 
-def _verdicts(before_us: Array, after_us: Array, q_value: Array, options: CompareOptions) -> Array:
-    size_us, table_us = np.abs(after_us - before_us), before_us.sum()
+def _verdicts(before_us: Array, after_us: Array, q_value: Array, table_us: float, options: CompareOptions) -> Array:
+    size_us = np.abs(after_us - before_us)
     matters = (size_us > 0) & (size_us >= np.maximum(options.min_effect * before_us, options.min_share * table_us))
     is_large = np.maximum(before_us, after_us) > _DOUBTFUL_RATIO * np.minimum(before_us, after_us)
     is_large &= size_us > _DOUBTFUL_SHARE * table_us
@@ -107,11 +110,55 @@ def _verdicts(before_us: Array, after_us: Array, q_value: Array, options: Compar
     ).astype(np.int32)
 
 
-def _impacts_us(before: Side, after: Side, rows: Array, verdict: Array, change: Change, measure: Measure) -> Array:
+def _recurs(times: Sequence[Times]) -> Array:
+    """Mask the rows that take time in several steps of either label. The noise of the others is unknown."""
+    recurs: Array = np.max([(each.values_us > 0).sum(axis=1) for each in times], axis=0) > 1
+    return recurs
+
+
+def _kernels_of_rows(sides: tuple[Side, Side], rows: Array, wanted: Array, options: CompareOptions) -> Table:
+    """Test each kernel of the wanted rows that have several: the others would hide a change in one of them."""
+    if "kernel_samples" not in sides[0].source.totals.details or not wanted.any():
+        none = np.zeros(0, np.int64)
+        return Table({"row": none, "kernel_name": Text.of([]), "before_us": none, "after_us": none, "p_value": none})
+    sampled = [side.detail("kernel_samples", "kernel") for side in sides]
+    joined = Table.concat(sampled)
+    joined = joined.assign(row=np.searchsorted(rows, joined["row"]), kernel_name=joined.text("kernel_name").sorted())
+    line, first = group_rows(joined, ["row", "kernel_name"])
+    per_side = list(zip(sides, sampled, np.split(line, [len(sampled[0])]), strict=True))
+    times = [side.times_of(table, lines, len(first)) for side, table, lines in per_side]
+    calls = [
+        sum_by(lines, table["count"], len(first)) / side.source.samples["ranks"].sum()
+        for side, table, lines in per_side
+    ]
+
+    kernels = joined.select(["row", "kernel_name"]).take(first)
+    # A kernel that is called more or less often has taken work from another, or given it away.
+    tested = wanted[kernels["row"]] & (np.bincount(kernels["row"])[kernels["row"]] > 1)
+    tested &= np.isclose(calls[0], calls[1], rtol=FLOORS["kernel"][0]) & _recurs(times)
+    before, after = (Times(each.values_us[tested], each.runs) for each in times)
+    change = estimate_change(before, after, _floors(np.tile(FLOORS["kernel"], (tested.sum(), 1)), options))
+    return kernels.take(tested).assign(before_us=before.mean_us, after_us=after.mean_us, p_value=change.p_value)
+
+
+def _apply_kernels(kernels: Table, change: Change, verdict: Array, q_value: Array) -> Text:
+    """Give a row the verdict of a kernel that makes up its change, and name that kernel."""
+    change_us, due_to = kernels["after_us"] - kernels["before_us"], [""] * len(verdict)
+    shown = np.flatnonzero(np.isin(kernels["verdict"], (SLOWER, FASTER)))
+    for kernel in shown[np.argsort(np.abs(change_us[shown]), kind="stable")].tolist():
+        row = kernels["row"][kernel]
+        if 1 / 2 <= change.change_us[row] / change_us[kernel] <= 2:
+            verdict[row], q_value[row] = kernels["verdict"][kernel], min(q_value[row], kernels["q_value"][kernel])
+            share = change_us[kernel] / kernels["before_us"][kernel]
+            due_to[row] = f"{share:+.1%} in {kernels.text('kernel_name').at(kernel)}"
+    return Text.of(due_to)
+
+
+def _impacts_us(sides: tuple[Side, Side], rows: Array, verdict: Array, change: Change, measure: Measure) -> Array:
     """The changes, except that a new or lost host op answers for the new or lost ops that it calls."""
     impacts_us = change.change_us.copy()
     if measure == "host":
-        for side, kind in ((before, REMOVED), (after, ADDED)):
+        for side, kind in zip(sides, (REMOVED, ADDED), strict=True):
             of_kind = verdict == kind
             inclusive_ns, self_ns = (side.column("host", name)[rows[of_kind]] for name in ("inclusive_ns", "total_ns"))
             own_us = impacts_us[of_kind]
@@ -119,32 +166,3 @@ def _impacts_us(before: Side, after: Side, rows: Array, verdict: Array, change: 
             # The first term keeps a caller ahead of its callees when both reach the cap.
             impacts_us[of_kind] = np.sign(own_us) * (with_callees_us + 1e-15 * inclusive_ns)
     return impacts_us
-
-
-def _replacements(
-    before: Side, after: Side, rows: Array, verdict: Array, measure: Measure, options: CompareOptions
-) -> tuple[Text, Array]:
-    """Say what else changed in each row, and put removed rows in a family with the added rows that replace them."""
-    changed, family = [""] * len(rows), np.arange(len(rows))
-    fields = dict.fromkeys(["name", *CHANGE_FIELDS, *options.aggregation])
-    old, new = ({field: side.values(field, measure) for field in fields} for side in (before, after))
-    for position, row in enumerate(rows.tolist()):
-        differing = (f for f in CHANGE_FIELDS if old[f][row] and new[f][row] and old[f][row] != new[f][row])
-        changed[position] = ", ".join(CHANGE_FIELDS[field] for field in differing)
-
-    unpaired = set(np.flatnonzero(np.isin(verdict, (ADDED, REMOVED))).tolist())
-    loose = [field for field in CHANGE_FIELDS if field in options.aggregation]
-    for differing_keys in (each for count in range(len(loose)) for each in combinations(loose, count + 1)):
-        kept = [field for field in dict.fromkeys(["name", *options.aggregation]) if field not in differing_keys]
-        alike: dict[tuple[object, ...], list[int]] = defaultdict(list)
-        for position in sorted(unpaired):
-            values = new if verdict[position] == ADDED else old
-            if all(values[field][rows[position]] for field in differing_keys):
-                alike[tuple(values[field][rows[position]] for field in kept)].append(position)
-        for members in alike.values():
-            if len(set(verdict[members])) == 2:
-                family[members] = members[0]
-                unpaired.difference_update(members)
-                for position in members:
-                    changed[position] = ", ".join(CHANGE_FIELDS[field] for field in differing_keys)
-    return Text.of(changed), family

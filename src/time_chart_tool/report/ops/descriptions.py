@@ -80,6 +80,7 @@ MEANINGS = {
     "change_percent": "The change as a percentage of the first label's time",
     "q_value": "The lowest false discovery rate at which the change would count",
     "changed": "What else differs: dtype, shape, kernel. Rows that replace each other are adjacent",
+    "due_to": "The one kernel that makes up the row's change. Its own test gives the verdict, as the others dilute it",
     "mean_duration_ratio": "Mean duration of a kernel (or call) over the first label's",
     "performance_improvement": "100 × (1 − that ratio)",
     **{f"{field}_equal": f"Whether both labels have the same {field}s" for field in ("dtype", "shape", "name")},

@@ -22,7 +22,9 @@ def write_analysis_book(path: Path, result: AnalysisResult) -> list[Path]:
     for measure, table in result.brief.items():
         chart = Chart("bar", f"{_TITLES[measure]}: total time", result.keys[0], ["total_us"], "µs")
         top = _top_rows(table, _TITLES[measure], measure, notes)
-        sheets.append(Sheet(_TITLES[measure], top, describe(top), ["percent"], chart))
+        sheets.append(
+            Sheet(_TITLES[measure], top, describe(top), ["percent"], chart if measure == result.measure else None)
+        )
     sheets += _closing_sheets(result.inputs, result.remarks, notes)
     return write_workbook(path, sheets, result.remarks.losses)
 
@@ -42,7 +44,7 @@ def write_comparison_book(path: Path, result: ComparisonResult) -> list[Path]:
             top = _top_rows(rows, title, measure, notes)
             top = top.select(name for name in top.columns if name != "change_share")
             chart = Chart("bar", f"{title}: change for each step", result.keys[0], ["change_us"], "µs")
-            sheets.append(Sheet(title, top, describe(top), chart=chart))
+            sheets.append(Sheet(title, top, describe(top), chart=chart if measure == result.measure else None))
     sheets += _closing_sheets(result.inputs, result.remarks, notes)
     return write_workbook(path, sheets, result.losses)
 
