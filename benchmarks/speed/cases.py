@@ -12,8 +12,9 @@ from benchmarks.speed.inputs import Input
 
 TOOL = (sys.executable, "-m", "time_chart_tool")
 API_PROGRAM = """
-import json, sys, time_chart_tool
-json.dump([{"kernel_count": int(time_chart_tool.analysis(sys.argv[1])["kernel_count"].sum())}], open("out.json", "w"))
+import json, sys
+from time_chart_tool import api
+json.dump([{"kernel_count": int(api.analysis(sys.argv[1])["kernel_count"].sum())}], open("out.json", "w"))
 """
 
 

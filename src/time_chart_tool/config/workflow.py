@@ -52,11 +52,11 @@ class Config:
                         f"{section}: '{name}' cannot name a folder. Use up to 80 letters, digits, spaces and "
                         "_.+@=,- and start with a letter or digit"
                     )
-        for section in ("comparisons", "scaling"):
-            for name, settings in getattr(self, section).items():
-                for run in getattr(settings, "used_runs", getattr(settings, "runs", ())):
-                    if run not in self.runs:
-                        raise UsageError(f"{section}.{name}: there is no run '{run}'. {suggest(run, [*self.runs])}")
+        uses = [(f"comparisons.{name}", run) for name, each in self.comparisons.items() for run in each.runs]
+        uses += [(f"scaling.{name}", run) for name, each in self.scaling.items() for run in each.used_runs]
+        for user, run in uses:
+            if run not in self.runs:
+                raise UsageError(f"{user}: there is no run '{run}'. {suggest(run, [*self.runs])}")
 
 
 def suggest(name: str, known: list[str]) -> str:

@@ -33,7 +33,7 @@ def write_table(path: Path, table: Table) -> None:
 def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:
     with pa.OSFile(str(path)) as file:
         arrow = pq.ParquetFile(file).read(columns, use_threads=False, use_pandas_metadata=False)
-    return Table({name: _from_arrow(arrow[name].combine_chunks()) for name in arrow.column_names})
+    return Table(dict(zip(arrow.column_names, map(_from_arrow, arrow.columns), strict=True)))
 
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
@@ -57,7 +57,11 @@ def _to_arrow(column: Array | Text) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
 
 
-def _from_arrow(array: pa.Array) -> Array | Text:
+def _from_arrow(column: pa.ChunkedArray) -> Array | Text:
+    if column.num_chunks == 1:
+        array = column.chunk(0)
+    else:
+        array = column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
     if pa.types.is_dictionary(array.type):
         return Text(_numbers(array.indices), array.dictionary.to_pylist())
     if pa.types.is_boolean(array.type):
