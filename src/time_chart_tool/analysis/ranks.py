@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+# People read these lists too, and a few ranks are clearer than a stride.
+MIN_STRIDED = 6
+
 
 def format_ranks(ranks: Sequence[int]) -> str:
     """Write ranks in their given order, such as "0-7,16-64/8,70", where /8 is a stride."""
@@ -12,7 +15,7 @@ def format_ranks(ranks: Sequence[int]) -> str:
         stride = ranks[last] - ranks[first] if last < len(ranks) else 0
         while last + 1 < len(ranks) and ranks[last + 1] - ranks[last] == stride:
             last += 1
-        if stride > 0 and last - first >= 2:
+        if stride > 0 and last - first >= (2 if stride == 1 else MIN_STRIDED - 1):
             parts.append(f"{ranks[first]}-{ranks[last]}" + (f"/{stride}" if stride > 1 else ""))
             first = last + 1
         else:

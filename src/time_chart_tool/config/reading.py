@@ -40,7 +40,7 @@ class Limits:
     max_trace_mib: int = 65_536
     """Decompressed size of one trace."""
     max_expansion: int = 128
-    """Decompressed size over compressed size, checked past the first 128 MiB. Real traces stay under 40."""
+    """Decompressed size over compressed size, checked past the first 32 MiB. Real traces stay under 40."""
     max_event_mib: int = 64
     """Size of one event, or of the metadata before or after the events."""
 

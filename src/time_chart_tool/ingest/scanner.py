@@ -6,7 +6,7 @@ from enum import Enum
 from time_chart_tool.errors import BadTraceError
 
 MAX_DEPTH = 1000
-MAX_BRACKETS = 2_000_000
+MAX_BRACKETS = 600_000
 
 TOO_DEEP = f"it nests values past the limit of about {MAX_DEPTH} levels, which no profiler does. Record it again"
 

@@ -16,7 +16,7 @@ from time_chart_tool.errors import BadTraceError
 
 MIB = 1 << 20
 READ_BYTES = 1 << 16
-EXPANSION_CHECKED_PAST_BYTES = 128 * MIB
+EXPANSION_CHECKED_PAST_BYTES = 32 * MIB
 
 
 class Source:

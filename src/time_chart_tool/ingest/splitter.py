@@ -81,7 +81,7 @@ class Splitter:
                 f"{what} is larger than the limit of {self._max_event_bytes >> 20} MiB. "
                 "If that is real, raise reading.limits.max_event_mib"
             )
-        return self._load(min(held_bytes * 4 + 1, self._max_event_bytes + 1))
+        return self._load(min(held_bytes * 16 + 1, self._max_event_bytes + 1))
 
     def _read_head(self) -> bytes:
         """Move to the first event, and return the text before it."""
