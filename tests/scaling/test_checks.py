@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from benchmarks.simulator import NOISY, Fault, Job, simulate
 from tests.support.paths import EXAMPLES, REAL_INPUTS, needs_real_traces
+from time_chart_tool.analysis.scaling.study import ScalingResult
 from time_chart_tool.errors import UsageError
 from time_chart_tool.pipeline.scaling import scaling
 
@@ -26,6 +28,7 @@ def judge(tmp_path_factory):
     def judge(job, single=None, **options):
         benchmark = simulate(replace(job.healthy(), steps=1)).write_benchmark(folder / "benchmark.txt")
         result = scaling(traces(job), single=traces(single or job.single()), benchmark=benchmark, **options)
+        result = msgspec.json.decode(msgspec.json.encode(result), type=ScalingResult)
         return result.runs[0], {check.name: check for check in result.runs[0].checks}
 
     judge.traces = traces
@@ -201,8 +204,8 @@ def test_real_recordings():
 
 @needs_real_traces
 @pytest.mark.parametrize("traces", REAL_INPUTS, ids=lambda path: path.name)
-def test_any_real_trace_scales_perfectly_against_itself(traces):
-    run = scaling(traces, single=traces).runs[0]
+def test_any_real_trace_scales_perfectly_against_itself(traces, tmp_path):
+    run = scaling(traces, single=traces, output_dir=tmp_path).runs[0]
 
     assert run.weak_scaling == pytest.approx(1)
     assert sum(run.parts_us.values()) == pytest.approx(run.step_us, rel=1e-6)

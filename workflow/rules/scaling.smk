@@ -1,4 +1,4 @@
-"""Judges multi-card runs against a single card and a collective benchmark."""
+# Judges multi-card runs against a single card and a collective benchmark.
 
 import dataclasses
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,15 +16,11 @@ from time_chart_tool.analysis.scaling.own_checks import own_checks
 from time_chart_tool.analysis.scaling.run import NS_IN_US, RunMeasures
 from time_chart_tool.config.scaling import ScalingOptions
 from time_chart_tool.errors import TimeChartError
-from time_chart_tool.pipeline.calibrate import read_calibration
-from time_chart_tool.pipeline.job import read_job
 from time_chart_tool.pipeline.workers import map_in_processes
 from time_chart_tool.schema import Job
 from time_chart_tool.store.entries import read_table
-from time_chart_tool.store.files import write_json
 from time_chart_tool.table import Array, Table
 
-CHECKS_FILE = "checks.json"
 # These checks are about how the program is written, which all ranks share. The diagnosis finds the odd one.
 SAMPLED_RANKS = 4
 _INLINE_EVENTS = 500_000
@@ -40,15 +35,8 @@ class _Source:
     """The calibrated rows, in the file's order."""
 
 
-def check_run(work: Path, max_workers: int | None = None) -> list[Check]:
-    """Check a calibrated run's overlap, gaps and buckets on a few of its ranks, and write CHECKS_FILE."""
-    job = read_job(work)
-    checks = quick_checks(job, read_calibration(work), max_workers)
-    write_json(work / CHECKS_FILE, checks)
-    return checks
-
-
 def quick_checks(job: Job, calibration: Calibration, max_workers: int | None = None) -> list[Check]:
+    """Check overlap, gaps and buckets on a few ranks, for `diagnose`."""
     steps, options = calibration.steps, ScalingOptions()
     ranks = np.unique(steps["rank"][_measured(steps)])
     sample = np.unique(ranks[np.linspace(0, len(ranks) - 1, SAMPLED_RANKS).astype(int)]).tolist() if len(ranks) else []

@@ -122,7 +122,9 @@ def check_benchmark(run: RunMeasures, rows: Table, points: Sequence[Point]) -> C
     covered = rows.take(~np.isnan(rows["benchmark_us"]))
     if not len(covered):
         return Check(name, "not_checked", _why_uncovered(rows, points))
-    measured_us, benchmark_us = (covered[column].sum() / run.rank_steps for column in ("measured_us", "benchmark_us"))
+    measured_us, benchmark_us = (
+        float(covered[column].sum()) / run.rank_steps for column in ("measured_us", "benchmark_us")
+    )
     summary = f"Collectives take {duration(measured_us)} a step against {duration(benchmark_us)} in the benchmark"
     if (share := covered["measured_us"].sum() / max(rows["measured_us"].sum(), 1e-9)) < 0.99:
         summary += f", which covers {percent(share)} of their time"

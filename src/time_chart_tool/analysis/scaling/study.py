@@ -180,7 +180,11 @@ def _headline(results: Sequence[RunResult]) -> str:
     if last.limit:
         headline += f" What grew most is {PART_TITLES[last.limit]}."
     warned = dict.fromkeys(check.name for result in results for check in result.checks if needs_attention(check))
-    return f"{headline} Look at: {', '.join(warned)}." if warned else f"{headline} No check that could be made warns."
+    return (
+        f"{headline} Look at: {', '.join(warned).replace('_', ' ')}."
+        if warned
+        else f"{headline} No check that could be made warns."
+    )
 
 
 def _notes(largest: NamedRun, runs: Sequence[NamedRun], single: NamedRun | None, points: Sequence[Point]) -> list[str]:
