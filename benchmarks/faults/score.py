@@ -23,7 +23,9 @@ from statistics import fmean, median
 import msgspec
 
 from benchmarks.simulator import simulate
-from benchmarks.simulator.scenarios import faulty_job, healthy_job, pattern
+from benchmarks.simulator.scenarios import LEAST_COST, faulty_job, healthy_job, pattern
+from time_chart_tool.config.reading import InputOptions
+from time_chart_tool.pipeline.diagnose import diagnose
 
 RANK_TARGET, CAUSE_TARGET, FALSE_ALARM_LIMIT, SAVING_TOLERANCE = 0.98, 0.90, 0.01, 0.15
 
@@ -40,6 +42,8 @@ class Outcome:
     found: list[dict]
     true_saving_us: float | None = None
     failure: str = ""
+    absorbed: bool = False
+    """The job was under LEAST_COST slower than its twin, as when prefetching hides a stall. It is not scored."""
 
     @property
     def right_rank(self) -> bool:
@@ -71,7 +75,7 @@ class Outcome:
     def saving_error(self) -> float:
         """Predicted over true saving, less one. Missing the rank predicts no saving."""
         predicted_us = self.found[0]["saving_us"] if self.right_rank else 0
-        return predicted_us / self.true_saving_us - 1 if self.true_saving_us > 0 else float("inf")
+        return predicted_us / self.true_saving_us - 1
 
     def __str__(self) -> str:
         def brief(stragglers: list[dict]) -> str:
@@ -82,9 +86,6 @@ class Outcome:
 
 
 def diagnose_folder(traces: Path, cache: Path) -> dict:
-    from time_chart_tool.config.reading import InputOptions
-    from time_chart_tool.pipeline.diagnose import diagnose
-
     os.environ["TIME_CHART_TOOL_CACHE"] = str(cache)
     try:
         summary = diagnose(traces, input_options=InputOptions(max_workers=1)).summary
@@ -129,6 +130,7 @@ def score_real(truth_file: Path) -> Outcome:
         setting=f"{job['ranks']} ranks",
         planted=truth["stragglers"],
         true_saving_us=saving_us,
+        absorbed=saving_us is not None and saving_us < LEAST_COST * (run_us(truth) - saving_us),
         **result,
     )
 
@@ -212,9 +214,11 @@ def main() -> int:
         pending += [pool.submit(score_simulated, False, seed) for seed in arguments.healthy]
         pending += [pool.submit(score_real, path) for path in truth_files]
         outcomes = [future.result() for future in pending]
+    absorbed = [f"not scored, as slow without its fault: {outcome}" for outcome in outcomes if outcome.absorbed]
+    outcomes = [outcome for outcome in outcomes if not outcome.absorbed]
     met = targets(outcomes)
     verdicts = [f"{'met' if is_met else 'MISSED'}: {target}" for target, is_met in met.items()]
-    print(*table(outcomes), "", *misses(outcomes), "", *verdicts, sep="\n")
+    print(*table(outcomes), "", *misses(outcomes), *absorbed, "", *verdicts, sep="\n")
     return 0 if all(met.values()) else 1
 
 
