@@ -54,6 +54,22 @@ def test_a_noisy_series_gets_a_wider_limit():
     assert statuses(nights(*[1] * 15, 1.12))[-1] == "regression"
 
 
+def test_a_job_on_a_cpu_whose_steps_vary_needs_more_than_one_run():
+    def records(device):
+        setup, levels = Setup(device, 2, "0,1"), [1] * 10 + [1.1] * 3
+        metrics = [{"step_time_us": each.metric("step_time_us"), "step_time_spread_us": 5000} for each in nights(*levels)]
+        return [night(number, values, {}, setup=setup) for number, values in enumerate(metrics)]
+
+    assert statuses(records("H100"))[10:] == ["regression", "ongoing", "ongoing"]
+    assert statuses(records("CPU"))[10:] == ["ok", "ok", "regression"]
+
+
+def test_stalls_alert_even_where_the_median_step_got_faster():
+    metrics = [{"step_time_us": 1000, "sustained_step_time_us": 1000}] * 3
+    metrics += [{"step_time_us": 900, "sustained_step_time_us": 2000}]
+    assert statuses([night(number, values, {}) for number, values in enumerate(metrics)])[-1] == "regression"
+
+
 def test_a_series_without_noise_ignores_a_tiny_change():
     records = [night(number, {"step_time_us": us}, {}) for number, us in enumerate([1000] * 5 + [1004, 1100])]
     assert statuses(records)[3:] == ["ok", "ok", "ok", "regression"]

@@ -17,6 +17,7 @@ SEPARATOR = " -> "
 DIRECTIONS = ("none", "fwd", "bwd", "grad")
 
 _NONE, _FORWARD, _BACKWARD, _GRADIENT = range(len(DIRECTIONS))
+_CACHED_NAMES = 65_536  # the files of a job repeat the same names
 _MODULE_PREFIX = "nn.Module: "
 _ADDRESS = re.compile(r" object at 0x[0-9a-fA-F]+")
 _INSTANCE_NUMBER = re.compile(r"_\d+$")
@@ -71,7 +72,7 @@ def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
         codes = np.where(forward_rows(host, rows) >= 0, _BACKWARD, np.array(first_told, np.int32)[stacks.codes])
         return Text(codes, DIRECTIONS)
     names, linked = host.text("name"), len(DIRECTIONS)
-    told = np.array([_direction(name) for name in names.values], np.int8).take(names.codes)
+    told = np.fromiter(map(_direction, names.values), np.int8).take(names.codes)
     told = np.append(np.where(host["forward"] >= 0, np.int8(linked), told), np.int8(_NONE))
     ancestor = np.append(host["parent"], -1).astype(np.intp)
     while ancestor.max() >= 0:  # each pass doubles the distance to `ancestor`
@@ -81,6 +82,7 @@ def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
     return Text(np.where(told[rows] == linked, _BACKWARD, told[rows]).astype(np.int32), DIRECTIONS)
 
 
+@lru_cache(maxsize=_CACHED_NAMES)
 def _direction(frame: str) -> int:
     if ": forward" in frame:
         return _FORWARD
@@ -93,7 +95,7 @@ def _modules(frames: tuple[str, ...], coarse: bool) -> list[str]:
     return [_module_name(frame, coarse) for frame in frames if frame.startswith(_MODULE_PREFIX)]
 
 
-@lru_cache(maxsize=65_536)
+@lru_cache(maxsize=_CACHED_NAMES)
 def _module_name(frame: str, coarse: bool) -> str:
     name = frame.removeprefix(_MODULE_PREFIX)
     return _INSTANCE_NUMBER.sub("", name) if coarse else name
@@ -114,12 +116,15 @@ def _tree_frames(host: Table, rows: Array) -> Stacks:
     """Give equal paths from the root one number, a level of the tree at a time."""
     unmarked = nearest(host["parent"], ~host.text("kind").isin("step"))
     parent, rows = follow(unmarked, host["parent"]), follow(unmarked, rows)
-    names = host.text("name").map(stable_name)
-    name_count = max(len(names.values), 1)
+    levels = _levels(parent, rows)
+    needed = np.concatenate(levels)
+    names = host.text("name")[needed].sorted().map(stable_name)
+    name_of, name_count = np.zeros(len(host), np.int64), max(len(names.values), 1)
+    name_of[needed] = names.codes
     paths: list[tuple[str, ...]] = [()]
     path_of = np.zeros(len(host) + 1, np.int64)  # the extra slot serves a row of -1
-    for level in _levels(parent, rows):
-        pairs, inverse = np.unique(path_of[parent[level]] * name_count + names.codes[level], return_inverse=True)
+    for level in levels:
+        pairs, inverse = np.unique(path_of[parent[level]] * name_count + name_of[level], return_inverse=True)
         path_of[level] = len(paths) + inverse
         paths += [(*paths[pair // name_count], names.values[pair % name_count]) for pair in pairs.tolist()]
     used, codes = np.unique(path_of[rows], return_inverse=True)

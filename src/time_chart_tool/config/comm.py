@@ -6,6 +6,9 @@ from typing import Literal
 
 from time_chart_tool.errors import UsageError
 
+# Some 150 MB of JSON: well within what a viewer in a browser can hold.
+MAX_TIMELINE_EVENTS = 1_000_000
+
 
 @dataclass(frozen=True)
 class CommSettings:

@@ -78,4 +78,7 @@ def run_stages(
     verdict = judge_run(work, max_workers)
     if output_dir is None:
         return Diagnosis(verdict, [])
-    return Diagnosis(verdict, publish(work, output_dir))
+    from time_chart_tool.pipeline.report import write_run_page
+
+    paths = publish(work, output_dir)
+    return Diagnosis(verdict, [*paths, write_run_page(work, output_dir, name)])

@@ -112,7 +112,8 @@ def _passes_kernel_filter(items: Table, options: TableOptions) -> Array:
 def _device_items(host: Table, device: Table) -> Table:
     launch, op, host_names = device["launch"], device["op"], host.text("name")
     kernel_names = device.text("name").map(stable_name)
-    replayed = follow(host_names.matches(_GRAPH_LAUNCH), launch, False)
+    replayed = launch >= 0
+    replayed[replayed] = host_names[launch[replayed]].sorted().matches(_GRAPH_LAUNCH)
     owner = np.where(replayed, launch, op)
     if len(bare := np.flatnonzero((owner < 0) & (launch >= 0))):
         # Extensions launch kernels with no op around them, as fused optimizers do inside `Optimizer.step`.
@@ -155,6 +156,6 @@ def _host_items(host: Table) -> Table:
         is_owned=np.ones(len(rows), bool),
         issued_ns=calls["start_ns"],
         bytes=np.zeros(len(rows), np.int64),
-        op_name=host.text("name").map(stable_name)[rows],
+        op_name=host.text("name")[rows].sorted().map(stable_name),
         kernel_name=nothing,
     )

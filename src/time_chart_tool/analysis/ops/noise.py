@@ -81,24 +81,25 @@ def estimate_change(before: Times, after: Times, floors: Floors) -> Change:
     on_both = (before_us > 0) & (after_us > 0)
     log_ratio = np.log(np.divide(after_us, before_us, out=np.ones_like(after_us), where=on_both))
     spreads = _spread(before), _spread(after)
-    terms = _step_terms(before, after, spreads)
-    step_variance = np.sum([variance for variance, _ in terms], axis=0)
-    floor = _floor(spreads, floors, log_ratio, step_variance, on_both)
-    terms.append((floor**2 * sum(1 / spread.run_count for spread in spreads), _FLOOR_DEGREES))
-
-    variance = np.maximum(step_variance + terms[-1][0], 1e-18)
+    of_steps, step_degrees = _step_variances(before, after, spreads)
+    floor = _floor(spreads, floors, log_ratio, of_steps.sum(axis=0), on_both)
+    of_runs = np.array([floor**2 / spread.run_count for spread in spreads])
+    variance = np.maximum((of_steps + of_runs).sum(axis=0), 1e-18)
     # Welch and Satterthwaite's degrees of freedom.
-    degrees = np.maximum(variance**2 / np.maximum(sum(part**2 / count for part, count in terms), 1e-40), 1)
-    margin = _t_of_z(NormalDist().inv_cdf((1 + CONFIDENCE) / 2), degrees) * np.sqrt(variance)
+    doubt = (of_steps**2 / step_degrees[:, None]).sum(axis=0) + of_runs.sum(axis=0) ** 2 / _FLOOR_DEGREES
+    degrees = np.maximum(variance**2 / np.maximum(doubt, 1e-40), 1)
+
     # One stalled step can multiply a mean, and the logarithm would take that for certainty.
     by_ratio = on_both & ~_rests_on_one_step(before, after, log_ratio)
-    larger_us = np.maximum(before_us, after_us)
-    size = np.where(by_ratio, log_ratio, change_us / np.where(larger_us > 0, larger_us, 1))
-    low_us, high_us = (
-        np.where(by_ratio, before_us * np.expm1(size + sign * margin), change_us + sign * margin * larger_us)
-        for sign in (-1, 1)
-    )
-    return Change(change_us, low_us, high_us, two_sided_p(size / np.sqrt(variance), degrees), floor)
+    means_us = np.array([before_us, after_us])
+    error_us = np.maximum(np.sqrt((means_us**2 * (of_steps + of_runs)).sum(axis=0)), 1e-9)
+    t = np.where(by_ratio, log_ratio / np.sqrt(variance), change_us / error_us)
+
+    # Each mean has an interval of its own, and their reaches combine into that of the difference.
+    margins = _t_of_z(NormalDist().inv_cdf((1 + CONFIDENCE) / 2), degrees) * np.sqrt(of_steps + of_runs)
+    up_us, down_us = (means_us * np.where(by_ratio, np.abs(np.expm1(sign * margins)), margins) for sign in (1, -1))
+    low_us, high_us = change_us - np.hypot(up_us[0], down_us[1]), change_us + np.hypot(down_us[0], up_us[1])
+    return Change(change_us, low_us, high_us, two_sided_p(t, degrees), floor)
 
 
 def q_values(p_values: Array) -> Array:
@@ -111,7 +112,10 @@ def q_values(p_values: Array) -> Array:
 
 
 def two_sided_p(t: Array, degrees: Array) -> Array:
-    """Student's t by Wallace's normal approximation: importing scipy would take longer than the whole comparison."""
+    """Student's t by Wallace's normal approximation, which errs towards doubt at few degrees of freedom.
+
+    Importing scipy would take longer than a whole small comparison.
+    """
     z = _wallace(degrees) * np.sqrt(degrees * np.log1p(t**2 / degrees))
     return np.array([math.erfc(value / math.sqrt(2)) for value in z.tolist()])
 
@@ -139,8 +143,8 @@ def _spread(times: Times) -> _Spread:
     return _Spread(step_variance, sample_count - len(sizes), sample_count, run_count, run_variance, len(sizes) - 1)
 
 
-def _step_terms(before: Times, after: Times, spreads: tuple[_Spread, _Spread]) -> list[tuple[Array, int]]:
-    """The variance that steps give to the log ratio, as terms with their degrees of freedom.
+def _step_variances(before: Times, after: Times, spreads: tuple[_Spread, _Spread]) -> tuple[Array, Array]:
+    """For each side, the relative variance that steps give to its means, and its degrees of freedom.
 
     Runs that see the same batches in the same order rise and fall together. Their steps are then paired.
     """
@@ -151,8 +155,9 @@ def _step_terms(before: Times, after: Times, spreads: tuple[_Spread, _Spread]) -
         varies = apart > 0
         # Decided over all rows, so that no row picks the test that suits it.
         if varies.any() and np.median(paired[varies] / apart[varies]) < 1 - _MIN_PAIRED_CORRELATION:
-            return [(paired / count, count - 1)]
-    return [(spread.step_variance / spread.sample_count, spread.step_degrees) for spread in spreads]
+            return np.array([paired, paired]) / (2 * count), np.full(2, (count - 1) / 2)
+    variances = [spread.step_variance / spread.sample_count for spread in spreads]
+    return np.array(variances), np.array([spread.step_degrees for spread in spreads])
 
 
 def _rests_on_one_step(before: Times, after: Times, log_ratio: Array) -> Array:

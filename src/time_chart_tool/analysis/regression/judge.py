@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from time_chart_tool.analysis.regression.explain import Contributor, Evidence
-from time_chart_tool.analysis.regression.metrics import MEAN_STEP_TIMES, STEP_TIME
+from time_chart_tool.analysis.regression.metrics import STEP_TIME
 from time_chart_tool.analysis.regression.record import (
     ATTENTION,
     RANKS_ADVICE,
@@ -143,12 +143,8 @@ def _changes(night: Night) -> list[Change]:
     step_us = float(np.median([record.metric(STEP_TIME.name) for record in evidence.before]))
     changes: list[Change] = []
     for metric, baseline, value in verdict.metrics:
-        # The means repeat what the median, or the mean before them, has said.
-        if (
-            metric in MEAN_STEP_TIMES
-            and changes
-            and abs(value - baseline) < 1.5 * abs(changes[-1].step_share) * step_us
-        ):
+        # A metric that moved no further than one before it would only repeat it.
+        if any(abs(value - baseline) < 1.5 * abs(change.value - change.baseline) for change in changes):
             continue
         kinds = ("op", "host_op", "kernel", "collective", "rank", "budget")
         changes.append(

@@ -8,6 +8,7 @@ import numpy as np
 from time_chart_tool.analysis.grouping import group_rows, sum_by, total_by
 from time_chart_tool.analysis.nesting import nearest
 from time_chart_tool.analysis.regression.record import Values
+from time_chart_tool.analysis.regression.shifts import MAD_TO_SIGMA
 from time_chart_tool.analysis.stacks import stable_name
 from time_chart_tool.table import Array, Table, Text, follow
 
@@ -98,7 +99,7 @@ def step_values(steps: Table, budgets: Table, collectives: Table) -> Values:
         "step_time_us": np.median(step_us),
         "mean_step_time_us": step_us.mean(),
         "sustained_step_time_us": np.sort(step_us)[: max(1, len(step_us) - 1)].mean(),
-        "step_time_sd_us": step_us.std(),
+        "step_time_spread_us": MAD_TO_SIGMA * np.median(np.abs(step_us - np.median(step_us))),
         "steps": len(step_us),
     }
     if len(budgets):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.regression.record import RunRecord
+from time_chart_tool.analysis.regression.record import CPU, RunRecord
 from time_chart_tool.analysis.regression.shifts import Sensitivity
 from time_chart_tool.config.series import Judging
 from time_chart_tool.table import Array
@@ -16,6 +16,8 @@ OTHER_FALSE_ALARM_RATE = 0.00005
 IMPROVEMENT_RATE_SHARE = 0.15
 # Ops under this share of the step time in every run cannot add up to an alert, and are not followed.
 LEAST_OP_SHARE = 0.0005
+# In spreads of the step time. What disturbs single steps on a CPU can as well last for a whole recording.
+DISTURBANCE_SPREADS = 3
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Metric:
     """On `min_jump_percent`; infinite where one run alone proves nothing."""
     shift_factor: float
 
-    def sensitivity(self, judging: Judging, step_us: float, sign: int = 1) -> Sensitivity:
+    def sensitivity(self, judging: Judging, step_us: float, disturbance_us: float, sign: int = 1) -> Sensitivity:
         rate = STEP_FALSE_ALARM_RATE if self is STEP_TIME else OTHER_FALSE_ALARM_RATE
         # Which ops run is not a matter of noise, so one run is proof enough.
         jump_percent = judging.min_shift_percent if self is CHANGED_OPS else judging.min_jump_percent
@@ -34,6 +36,7 @@ class Metric:
             rate if sign > 0 else rate * IMPROVEMENT_RATE_SHARE,
             self.jump_factor * jump_percent / 100 * step_us,
             self.shift_factor * judging.min_shift_percent / 100 * step_us,
+            0 if self is CHANGED_OPS else disturbance_us,
         )
 
 
@@ -61,6 +64,8 @@ class Measurements:
             metric: np.array([record.metric(metric.name) for record in records]) for metric in RECORDED_METRICS
         }
         self.steps_us = self.recorded[STEP_TIME]
+        self._spreads_us = np.array([record.metric("step_time_spread_us") for record in records])
+        self._is_on_cpu = records[0].header.setup.device == CPU
         names = sorted(
             {
                 name
@@ -73,6 +78,9 @@ class Measurements:
         varies = np.ptp(calls, axis=0) > 0
         self._calls = calls[:, varies]
         self._op_us = matrix(records, "op", "median_us", names)[:, varies]
+
+    def disturbance_us(self, earlier: Sequence[int]) -> float:
+        return DISTURBANCE_SPREADS * float(np.median(self._spreads_us[earlier])) if self._is_on_cpu else 0
 
     def probes(self, run: int, earlier: Sequence[int]) -> dict[Metric, Array]:
         """Each metric's values in all runs, for judging one run against some earlier ones."""

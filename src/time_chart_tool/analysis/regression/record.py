@@ -8,6 +8,8 @@ from msgspec import Struct
 
 # Raise this when a stored number changes its meaning, so that new runs are not judged against the old ones.
 METHOD = 1
+# The device of a job without kernels.
+CPU = "CPU"
 
 Status = Literal["ok", "improved", "learning", "regression", "ongoing", "stale", "incomplete"]
 ATTENTION = ("regression", "ongoing", "stale", "incomplete")

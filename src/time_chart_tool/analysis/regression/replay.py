@@ -7,7 +7,7 @@ depend on when, how often or in which order the runs were judged.
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from time_chart_tool.analysis.regression.metrics import STEP_TIME, Measurements, Metric
+from time_chart_tool.analysis.regression.metrics import MEAN_STEP_TIMES, STEP_TIME, Measurements, Metric
 from time_chart_tool.analysis.regression.record import RunRecord, Status
 from time_chart_tool.analysis.regression.shifts import (
     MIN_DEGREES,
@@ -98,7 +98,8 @@ class _Walk:
         if steps is None or steps.degrees < MIN_DEGREES:
             self.baseline.runs.append(run)
             return Verdict("learning")
-        bound_us = jump_bound_us(steps, STEP_TIME.sensitivity(self.judging, steps.step_us))
+        disturbance_us = self.measurements.disturbance_us(self.baseline.runs)
+        bound_us = jump_bound_us(steps, STEP_TIME.sensitivity(self.judging, steps.step_us, disturbance_us))
         ok = Verdict("ok", steps.mean, steps.mean + bound_us, steps.sigma)
 
         ended = self._end_changes(run)
@@ -210,11 +211,11 @@ class _Walk:
         steps = samples[STEP_TIME]
         # Work often moves from one part of a step to another. The step time says whether that was for the better.
         if sign * (probes[STEP_TIME][run] - steps.mean) < -max(2 * steps.sigma, 0.01 * steps.mean):
-            return {}
-        shifts = {
-            metric: find_shift(
-                sample, run, probes[metric][run], sign, metric.sensitivity(self.judging, sample.step_us, sign)
-            )
-            for metric, sample in samples.items()
-        }
-        return {metric: shift for metric, shift in shifts.items() if shift}
+            samples = {metric: sample for metric, sample in samples.items() if metric in MEAN_STEP_TIMES}
+        disturbance_us = self.measurements.disturbance_us(steps.runs.tolist())
+        shifts = {}
+        for metric, sample in samples.items():
+            sensitivity = metric.sensitivity(self.judging, sample.step_us, disturbance_us, sign)
+            if shift := find_shift(sample, run, probes[metric][run], sign, sensitivity):
+                shifts[metric] = shift
+        return shifts

@@ -71,6 +71,8 @@ class Sensitivity:
     false_alarm_rate: float
     min_jump_us: float
     min_shift_us: float
+    disturbance_us: float
+    """What other processes can add to one run now and then, though most runs show nothing of it."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ def _clean(values: Array, level: Level, step_us: float) -> tuple[Array, Array]:
         distance = np.abs(kept - np.median(kept))
         bound = max(OUTLIER_SIGMAS * MAD_TO_SIGMA * float(np.median(distance)), OUTLIER_STEP_SHARE * step_us)
         ordinary = distance <= bound
+        ordinary[-SHORT_SHIFT_RUNS:] = True  # They may be the start of a shift.
         if (~ordinary).sum() <= max(1, len(kept) // 10):
             return runs[ordinary], kept[ordinary]
     return runs, kept
@@ -119,7 +122,7 @@ def _clean(values: Array, level: Level, step_us: float) -> tuple[Array, Array]:
 def jump_bound_us(sample: Sample, sensitivity: Sensitivity) -> float:
     """How far from the mean one run may lie."""
     error = sample.sigma * np.sqrt(1 + 1 / len(sample.values))
-    return max(float(_critical(sample.degrees, sensitivity.false_alarm_rate) * error), sensitivity.min_jump_us)
+    return max(float(_critical(sample.degrees, sensitivity.false_alarm_rate) * error), sensitivity.min_jump_us, sensitivity.disturbance_us)
 
 
 def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: Sensitivity) -> Shift | None:
@@ -151,7 +154,8 @@ def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: S
         _critical(sample.degrees, sensitivity.false_alarm_rate * LOPSIDED_RATE_SHARE),
         _critical(sample.degrees, sensitivity.false_alarm_rate * SPLIT_RATE_SHARE),
     )
-    lasting = possible & (strength > critical) & (change >= sensitivity.min_shift_us)
+    least_us = np.maximum(sensitivity.min_shift_us, sensitivity.disturbance_us / np.sqrt(count - before))
+    lasting = possible & (strength > critical) & (change >= least_us)
     lasting[-1] = values[-1] > jump_bound_us(sample, sensitivity)
     if not lasting.any():
         return None

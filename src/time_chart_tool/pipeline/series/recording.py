@@ -15,6 +15,7 @@ from time_chart_tool.analysis.grouping import group_rows
 from time_chart_tool.analysis.ranks import format_ranks, parse_ranks
 from time_chart_tool.analysis.regression import measure
 from time_chart_tool.analysis.regression.record import (
+    CPU,
     RANKS_ADVICE,
     RecordedStraggler,
     RunHeader,
@@ -106,7 +107,7 @@ def _setup_of(job: Job, ranks: Sequence[int]) -> Setup:
     has_kernels = any(info.kernels and info.kernels.count for info in infos)
     options = sorted({name for info in infos for name, is_on in info.profiler_flags.items() if is_on})
     return Setup(
-        " + ".join(devices) or ("" if has_kernels else "CPU"), job.world_size, format_ranks(ranks), " ".join(options)
+        " + ".join(devices) if has_kernels else CPU, job.world_size, format_ranks(ranks), " ".join(options)
     )
 
 

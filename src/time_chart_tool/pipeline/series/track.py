@@ -13,15 +13,19 @@ from time_chart_tool.analysis.regression.record import RunHeader, RunRecord
 from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.config.series import Judging, check_ranks, split_command
 from time_chart_tool.errors import TimeChartError, UsageError
-from time_chart_tool.pipeline.calibrate import calibrate
+from time_chart_tool.config.comm import CommSettings
+from time_chart_tool.config.dask import DaskSettings
+from time_chart_tool.pipeline.diagnose import run_stages
 from time_chart_tool.pipeline.job import open_job, write_job
 from time_chart_tool.pipeline.series.arrivals import folder_of, run_files_of
 from time_chart_tool.pipeline.series.judging import SUMMARY_FILE, judge, send_news, write_outputs
 from time_chart_tool.pipeline.series.recording import make_record, read_commit
-from time_chart_tool.pipeline.verdict import judge_run
 from time_chart_tool.store.history import History, file_stem
 
 log = logging.getLogger(__name__)
+
+# The ranks of one run start within this time of each other.
+SAME_RUN_S = 60
 
 
 def track(
@@ -46,8 +50,7 @@ def track(
     job = open_job(traces, options)
     with tempfile.TemporaryDirectory(prefix="time-chart-tool-") as folder:
         write_job(work := Path(folder), job)
-        calibrate(work)
-        judge_run(work, options.max_workers)
+        run_stages(work, None, series, CommSettings(), DaskSettings(), options.max_workers)
         commit = commit or read_commit(run_files_of(traces))
         record = make_record(work, run_id or _name_of(traces), commit, ranks, options.max_workers)
     with stored.writing():
@@ -88,7 +91,7 @@ def _free_name(new: RunHeader, stored: Sequence[RunHeader]) -> str:
     """A job that writes to the same folder every night must not overwrite its own history."""
     own = [old for old in stored if old.run == new.run or old.run.startswith(f"{new.run}@")]
     for old in own:
-        is_completed = old.gaps and not new.gaps and abs((old.date - new.date).total_seconds()) < 60
+        is_completed = (old.gaps or (old.lone_rank and not new.lone_rank)) and abs((old.date - new.date).total_seconds()) < SAME_RUN_S
         if old.signature == new.signature or is_completed:
             return old.run
     names = (new.run, f"{new.run}@{new.date:%Y-%m-%dT%H%M%S}", f"{new.run}@{new.signature}")

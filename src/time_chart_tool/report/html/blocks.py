@@ -69,13 +69,14 @@ class Column:
 
 @dataclass(frozen=True)
 class DataTable:
-    """`links` makes the first column's cells lead to relative paths."""
+    """`links` makes the first column's cells lead to relative paths. Long text is cut, unless the table `wraps`."""
 
     title: str
     columns: Sequence[Column]
     total_rows: int
     links: Sequence[str] = ()
     page_rows: int = 10
+    wraps: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Axis:
     log: bool = False
     labels: Sequence[str] = ()
     whole_numbers: bool = False
+    from_zero: bool = False
 
 
 @dataclass(frozen=True)
@@ -203,6 +205,20 @@ def data_table(
     """Show the first rows of some columns under their headings. The end of a column's name gives its unit."""
     shown = []
     for name, heading in (columns or {name: name for name in frames.column_names(frame)}).items():
-        unit = next((unit for suffix, unit in _UNIT_OF_SUFFIX.items() if name.endswith(suffix)), "")
-        shown.append(Column(heading, unit, frames.first_values(frame, name, max_rows)))
+        shown.append(Column(heading, _unit_of(name), frames.first_values(frame, name, max_rows)))
     return DataTable(title, shown, len(frame))
+
+
+def records_table(
+    records: Sequence[object], fields: Mapping[str, str], title: str = "", max_rows: int = 2000
+) -> DataTable:
+    """Like `data_table`, for the attributes of structs."""
+    columns = [
+        Column(heading, _unit_of(name), [getattr(record, name) for record in records[:max_rows]])
+        for name, heading in fields.items()
+    ]
+    return DataTable(title, columns, len(records))
+
+
+def _unit_of(name: str) -> str:
+    return next((unit for suffix, unit in _UNIT_OF_SUFFIX.items() if name.endswith(suffix)), "")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 import msgspec
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from time_chart_tool.report.colours import SERIES_COLOURS
 from time_chart_tool.report.html.blocks import Block, Chart, Details, Page, Row
@@ -40,6 +40,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         json=_script_json,
+        code=_with_code,
         type_name=lambda block: type(block).__name__,
         anchor=lambda title: re.sub(r"\W+", "-", title.lower()).strip("-"),
     )
@@ -48,6 +49,11 @@ def _template() -> jinja2.Template:
 
 def _asset(name: str) -> Markup:
     return Markup((_ASSETS / name).read_text("utf-8"))
+
+
+def _with_code(sentence: str) -> Markup:
+    """Set the names that a sentence quotes in backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
 
 
 def _script_json(value: object) -> Markup:

@@ -33,6 +33,7 @@ function scaleFor(axis) {
   const isScaled = axis.unit in MULTIPLES;
   const scale = {
     type: axis.log ? "logarithmic" : "linear",
+    ...(axis.from_zero && { beginAtZero: true }),
     title: { display: true, text: axis.unit && !isScaled ? `${axis.title} (${axis.unit})` : axis.title },
     ticks: { maxRotation: 0, maxTicksLimit: 9, precision: axis.whole_numbers ? 0 : undefined },
   };
@@ -95,7 +96,7 @@ function drawXYChart(figure, { x, y, series }) {
   const options = {
     scales: { x: { ...scaleFor(x), grace: x.labels.length || x.log ? 0 : "1%" }, y: scaleFor(y) },
     interaction: { mode: "nearest", intersect: false },
-    plugins: { legend: { display: series.length > 1 || series[0]?.style === "points", labels } },
+    plugins: { legend: { display: series.length > 1 || (series[0]?.style === "points" && x.log), labels } },
   };
   const callbacks = {
     title: ([{ dataset, raw }]) => hoverLines(dataset.series.hover[raw.at]),

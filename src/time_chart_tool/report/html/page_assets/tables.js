@@ -3,7 +3,7 @@
 const LONG_TEXT_CHARACTERS = 36;
 const TEXT_ORDER = new Intl.Collator("en", { numeric: true });
 
-function drawTable(figure, { columns, total_rows: totalRows, links, page_rows: pageRows }) {
+function drawTable(figure, { columns, total_rows: totalRows, links, page_rows: pageRows, wraps }) {
   const allRows = [...columns[0].values.keys()];
   for (const column of columns) {
     column.isNumber = column.values.every((value) => value === null || typeof value === "number");
@@ -59,7 +59,9 @@ function drawTable(figure, { columns, total_rows: totalRows, links, page_rows: p
     const link = column === columns[0] && links[row];
     const href = link && `./${link.split("/").map(encodeURIComponent).join("/")}`;
     const made = element("td", { className: column.isNumber ? "number" : "" }, link ? element("a", { href }, text) : text);
-    if (column.isLong) {
+    if (column.isLong && wraps) {
+      made.className = "wrapped";
+    } else if (column.isLong) {
       Object.assign(made, { className: "long", title: text, onclick: () => made.classList.toggle("open") });
       made.style.width = `${Math.round((longCount > 1 ? 60 : 40) / longCount)}%`;
     } else if (column.unit && text) {

@@ -1,0 +1,46 @@
+"""The report stage: from a judged run's work folder to its page."""
+
+from pathlib import Path
+
+from time_chart_tool.analysis.comm.calibration import Calibration
+from time_chart_tool.analysis.comm.statistics import collective_statistics
+from time_chart_tool.analysis.deep.pairs import DeepAnalysis
+from time_chart_tool.analysis.diagnosis.summary import Summary
+from time_chart_tool.analysis.overview import telling_wait
+from time_chart_tool.config.comm import Selection
+from time_chart_tool.pipeline.calibrate import read_calibration
+from time_chart_tool.pipeline.deep import DeepAnalyser
+from time_chart_tool.pipeline.job import read_job
+from time_chart_tool.report.html.page import write_page
+from time_chart_tool.report.html.run.layout import RunResults, run_page
+from time_chart_tool.schema import Job
+from time_chart_tool.store import parquet
+from time_chart_tool.store.files import read_json
+
+PAGE_FILE = "report.html"
+_LINKED_FILES = ("summary.json", "comm_statistics.xlsx", "comm_raw_data.xlsx", "comm_deep_analysis_*.xlsx")
+
+
+def write_run_page(work: Path, output_dir: Path, name: str) -> Path:
+    job, calibration = read_job(work), read_calibration(work)
+    summary = read_json(work / "summary.json", Summary)
+    results = RunResults(
+        summary=summary,
+        budgets=parquet.read_table(work / "budgets.parquet"),
+        op_totals=parquet.read_table(work / "op_totals.parquet"),
+        slow_tail=parquet.read_table(work / "slow_tail.parquet"),
+        calibration=calibration,
+        statistics=collective_statistics(calibration.collectives),
+        deep=_deep_analysis(job, calibration, summary),
+        losses=job.losses,
+        files=[path.name for pattern in _LINKED_FILES for path in sorted(output_dir.glob(pattern))],
+    )
+    return write_page(output_dir / PAGE_FILE, run_page(name, results))
+
+
+def _deep_analysis(job: Job, calibration: Calibration, summary: Summary) -> DeepAnalysis | None:
+    collectives = calibration.collectives
+    if (row := telling_wait(collectives, summary)) is None:
+        return None
+    cards = Selection(fastest_card=int(collectives["waited_for"][row]), slowest_card=int(collectives["rank"][row]))
+    return DeepAnalyser(job, calibration).analyse(int(collectives["instance"][row]), cards)
