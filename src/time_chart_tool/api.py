@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from time_chart_tool.config.comm import CommSettings as CommSettings
+    from time_chart_tool.config.dask import DaskSettings as DaskSettings
     from time_chart_tool.config.load import load_config as load_config
     from time_chart_tool.config.reading import InputOptions as InputOptions
     from time_chart_tool.config.reading import Limits as Limits
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from time_chart_tool.config.site import Site as Site
     from time_chart_tool.errors import TimeChartError as TimeChartError
     from time_chart_tool.errors import UsageError as UsageError
+    from time_chart_tool.pipeline.comm import comm as comm
     from time_chart_tool.pipeline.compare import compare as compare
     from time_chart_tool.pipeline.compare import compare_in_full as compare_in_full
     from time_chart_tool.pipeline.diagnose import diagnose as diagnose
@@ -28,13 +31,18 @@ if TYPE_CHECKING:
     from time_chart_tool.pipeline.series.browse import read_history as read_history
     from time_chart_tool.pipeline.series.track import track as track
     from time_chart_tool.pipeline.starter import init as init
+    from time_chart_tool.pipeline.timeline import timeline as timeline
 
 _NAMES_IN = {
+    "config.comm": ["CommSettings"],
+    "config.dask": ["DaskSettings"],
     "config.load": ["load_config"],
     "config.reading": ["InputOptions", "Limits", "Patterns", "ReadSettings"],
     "config.series": ["Judging"],
     "config.site": ["Site"],
     "errors": ["TimeChartError", "UsageError"],
+    "pipeline.comm": ["comm"],
+    "pipeline.timeline": ["timeline"],
     "pipeline.compare": ["compare", "compare_in_full"],
     "pipeline.diagnose": ["diagnose"],
     "pipeline.doctor": ["compare_hosts", "doctor"],

@@ -62,8 +62,9 @@ TABLES: dict[str, dict[str, str]] = {
     # Comm kernels, and host spans of libraries that have no kernel (gloo), in the order of issue.
     "collectives": {
         "name": "text",
-        "kind": "text",  # one of COLLECTIVE_KINDS
+        "kind": "text",  # such as all_reduce; `unknown` where nothing tells
         "device_row": "int32",  # -1 for a host span
+        "span_row": "int32",  # the host span itself; -1 for a kernel
         "host_row": "int32",  # the op that issued it
         "step": "int32",
         "stream": "text",  # the thread, for a host span
@@ -92,21 +93,7 @@ TABLES: dict[str, dict[str, str]] = {
     },
 }
 
-COLLECTIVE_KINDS = (
-    "all_reduce",
-    "all_gather",
-    "reduce_scatter",
-    "all_to_all",
-    "barrier",
-    "broadcast",
-    "reduce",
-    "gather",
-    "scatter",
-    "send",
-    "recv",
-    "send_recv",
-    "unknown",
-)
+POINT_TO_POINT = ("send", "recv", "send_recv")
 
 
 class KernelTotals(Struct):

@@ -46,7 +46,7 @@ def test_replayed_graphs_are_no_lump():
     table = analysis(TRACES / "single/hip-graphs.json.gz")
 
     assert table["op_name"].str.startswith("hipGraphLaunch: ").sum() > 10
-    assert table["kernel_duration_ratio"].max() < 50
+    assert "hipGraphLaunch" not in set(table["op_name"])
 
 
 @pytest.mark.parametrize("path", REAL_INPUTS, ids=short)

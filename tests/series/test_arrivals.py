@@ -17,7 +17,7 @@ def config_of(folder, pattern="{run}", history="history", **settings):
 
 
 def arrivals(folder, pattern="{run}", **settings):
-    found = find_arrivals(config_of(folder, pattern, **settings), "s", force=False)
+    found = find_arrivals(config_of(folder, pattern, **settings), "s")
     return {arrival.run: len(traces.files) for arrival, traces in found}
 
 

@@ -57,7 +57,9 @@ def test_a_noisy_series_gets_a_wider_limit():
 def test_a_job_on_a_cpu_whose_steps_vary_needs_more_than_one_run():
     def records(device):
         setup, levels = Setup(device, 2, "0,1"), [1] * 10 + [1.1] * 3
-        metrics = [{"step_time_us": each.metric("step_time_us"), "step_time_spread_us": 5000} for each in nights(*levels)]
+        metrics = [
+            {"step_time_us": each.metric("step_time_us"), "step_time_spread_us": 5000} for each in nights(*levels)
+        ]
         return [night(number, values, {}, setup=setup) for number, values in enumerate(metrics)]
 
     assert statuses(records("H100"))[10:] == ["regression", "ongoing", "ongoing"]

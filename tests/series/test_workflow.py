@@ -59,7 +59,7 @@ def test_the_life_of_a_series(tmp_path):
 
     shutil.rmtree(nights / "n3 {a}")
     recorded = snapshot(history)
-    assert snakemake(tmp_path, "--forceall").jobs["record_run"] == 1
+    assert set(snakemake(tmp_path, "--forceall").jobs) == {"judge_series", "index_page"}
     snakemake(tmp_path, "--delete-all-output")
     assert not (series / "regression.json").exists()
     assert snapshot(history) == recorded

@@ -76,14 +76,14 @@ def test_only_what_changed_runs_again(tmp_path, subtests):
     with subtests.test("a changed comparison option"):
         project.configure(["name", "shape"])
         jobs, _, written = project.run()
-        assert (jobs["compare"], set(jobs) - {"compare", "index"}) == (1, set())
+        assert (jobs["compare"], set(jobs) - {"compare", "index_page"}) == (1, set())
         assert "comparisons/edited/multiple_files_comparison.xlsx" in written
 
     with subtests.test("changed library code"):
         with (project.library / "analysis/ops/results.py").open("a") as file:
             file.write("# edited\n")
         jobs = project.run()[0]
-        assert (jobs["compare"], set(jobs) - {"compare", "index"}) == (2, set())
+        assert (jobs["compare"], set(jobs) - {"compare", "index_page"}) == (2, set())
 
     with subtests.test("a deleted store file"):
         job = json.loads((project.results / ".work/runs/other/job.json").read_text())

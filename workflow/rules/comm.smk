@@ -1,4 +1,4 @@
-"""Matches each run's collectives, solves its clocks, and writes the comm workbooks."""
+# Matches each run's collectives, solves its clocks, and writes the comm workbooks.
 
 
 rule calibrate:

@@ -1,7 +1,8 @@
-"""The config, the plan, and the helpers that every rule uses."""
+# The config, the plan, and how a job is started.
 
 import atexit
 import os
+import re
 import shlex
 import sys
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from time_chart_tool.config.load import load_config
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline import plan
 from time_chart_tool.pipeline.prune import prune
-from time_chart_tool.pipeline.resources import COSTS
+from time_chart_tool.pipeline.series.due import START_VARIABLE
 from time_chart_tool.store.files import read_json
 from time_chart_tool.store.fingerprint import code_digest
 from time_chart_tool.store.locks import locked
@@ -23,12 +24,12 @@ ROOT = Path(workflow.basedir).parent
 ENVIRONMENT = str(ROOT / "envs/time-chart-tool.yaml")
 # Each rule file adds its final outputs.
 TARGETS = []
-START_FOLDER = os.environ.get(plan.START_VARIABLE, os.getcwd())
+os.environ.setdefault(START_VARIABLE, os.getcwd())
 UNTIL_EXIT = ExitStack()
 atexit.register(UNTIL_EXIT.close)
 
 
-def script(name, **arguments):
+def script(name, /, **arguments):
     """Build the command for scripts/NAME.py. As a param, it reruns the job when the code or an argument changes."""
     path = ROOT / "scripts" / f"{name}.py"
     return shlex.join([*interpreter(), str(path), f"code={code_digest(path)}", *map(argument, arguments.items())])
@@ -47,30 +48,6 @@ def interpreter():
     return ["env", f"PYTHONPATH={Path(CONFIG.results, plan.LIBRARY)}", "python"]
 
 
-def manifests(wildcards):
-    return [plan.manifest_path(wildcards.run, shard) for shard in PLANS[wildcards.run].shards]
-
-
-def size_of(wildcards, runs):
-    """The size of a job's traces: those of its shard, of its run, or of the runs that `runs(wildcards)` names."""
-    if "shard" in wildcards.keys():
-        return PLANS[wildcards.run].shards[wildcards.shard].size
-    names = runs(wildcards) if runs else [wildcards.run]
-    return plan.size_of(shard for name in names for shard in PLANS[name].shards.values())
-
-
-def threads_for(cost, runs=None):
-    return lambda wildcards: COSTS[cost].threads(size_of(wildcards, runs))
-
-
-def memory_for(cost, runs=None):
-    return lambda wildcards, attempt: COSTS[cost].mem_mb(size_of(wildcards, runs), attempt)
-
-
-def minutes_for(cost, runs=None):
-    return lambda wildcards, attempt: COSTS[cost].runtime_minutes(size_of(wildcards, runs), attempt)
-
-
 def make_plan(config):
     results = Path(config.results)
     # Cluster jobs parse the Snakefile again, and must see the files that the main process saw.
@@ -81,7 +58,7 @@ def make_plan(config):
     UNTIL_EXIT.enter_context(locked(results / plan.LOCK_FILE))
     if interpreter() != [sys.executable]:
         plan.link_library(results)
-    return plan.make_plan(config, found, force=workflow.dag_settings is not None and workflow.dag_settings.forceall)
+    return plan.make_plan(config, found)
 
 
 try:

@@ -1,14 +1,8 @@
 # Compares runs.
 
-import re
-
 from time_chart_tool.config.comparison import CompareOptions
 from time_chart_tool.report.ops.names import COMPARISON_PAGE, comparison_files
 from time_chart_tool.store.fingerprint import digest
-
-
-def compared_runs(wildcards):
-    return CONFIG.comparisons[wildcards.name].runs
 
 
 def comparison_output(file):

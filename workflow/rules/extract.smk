@@ -1,4 +1,4 @@
-"""Fans out over the traces, and settles each run's ranks and steps."""
+# Fans out over the traces, and settles each run's ranks and steps.
 
 
 rule extract:

@@ -1,4 +1,4 @@
-"""Writes each run's page, and the index over all pages."""
+# Writes each run's page, and the index over all pages.
 
 
 report: "../report/workflow.rst"

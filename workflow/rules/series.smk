@@ -1,16 +1,7 @@
-"""Records each new run of a series in its history, and judges the series."""
-
-import re
+# Records each new run of a series in its history, and judges the series.
 
 from time_chart_tool.pipeline.series.arrivals import receipt_path
 from time_chart_tool.pipeline.series.due import outcome_path
-
-
-def receipts(wildcards):
-    """All of a series' receipts, old ones too: Snakemake reruns a job whose list of inputs has changed."""
-    prefix = f"{wildcards.name}~"
-    keys = {path.parent.name for path in Path(CONFIG.results).glob(receipt_path(f"{prefix}*"))}
-    return sorted(map(receipt_path, keys | {key for key, new in ARRIVALS.items() if new.series == wildcards.name}))
 
 
 # The history is no rule's output, so Snakemake never deletes it. One job does all the stages of a run, so that a run
@@ -51,7 +42,9 @@ rule judge_series:
         receipts,
     output:
         outcome_path("{name}"),
-        expand("series/{{name}}/{file}", file=["regression.json", "summary.md", "trend.html", "junit.xml", "history.xlsx"]),
+        expand(
+            "series/{{name}}/{file}", file=["regression.json", "summary.md", "trend.html", "junit.xml", "history.xlsx"]
+        ),
     log:
         "logs/series/{name}.log",
     localrule: True
@@ -59,10 +52,13 @@ rule judge_series:
         ENVIRONMENT
     params:
         command=lambda wildcards: script(
-            "judge_series", series_name=wildcards.name, series=CONFIG.series[wildcards.name], history_root=CONFIG.history
+            "judge_series",
+            series_name=wildcards.name,
+            series=CONFIG.series[wildcards.name],
+            history_root=CONFIG.history,
         ),
     shell:
-        "{params.command} start_folder={START_FOLDER:q} log={log:q}"
+        "{params.command} log={log:q}"
 
 
 TARGETS += [outcome_path(name) for name in CONFIG.series]

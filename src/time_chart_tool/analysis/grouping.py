@@ -1,4 +1,4 @@
-"""Group-by on tables, in exact integers."""
+"""Group-by on tables, in exact integers. Groups are numbered from 0."""
 
 from collections.abc import Sequence
 
@@ -9,22 +9,68 @@ from time_chart_tool.table import Array, Table, Text
 _LARGEST = np.iinfo(np.int64).max
 
 
-def group_rows(table: Table, keys: Sequence[str]) -> tuple[Array, Array]:
-    """Number the distinct values of some text or integer columns. Returns each row's group and each group's first row.
+def numbered(*keys: Array | Text) -> tuple[Array, int]:
+    """Number the distinct values of some text or integer columns, and count them.
 
     Groups are in the order of the keys, where text counts by its codes.
     """
-    if not len(table):
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    groups, count = np.zeros(len(table), np.int64), 1
+    groups, count = np.zeros(len(keys[0]), np.int64), 1
+    if not len(groups):
+        return groups, 0
     for key in keys:
-        codes, span = _codes(table.columns[key])
+        codes, span = _codes(key)
         if count * span > _LARGEST:
             groups, count = _renumber(groups, count)
             codes, span = _renumber(codes, span)
         groups, count = groups * span + codes, count * span
-    groups, count = _renumber(groups, count)
+    return _renumber(groups, count)
+
+
+def number(*keys: Array | Text) -> Array:
+    return numbered(*keys)[0]
+
+
+def group_rows(table: Table, keys: Sequence[str]) -> tuple[Array, Array]:
+    """Each row's group, and each group's first row."""
+    groups, count = numbered(*(table.columns[key] for key in keys))
     return groups, min_by(groups, np.arange(len(groups)), count)
+
+
+def count_of(groups: Array) -> int:
+    return int(groups.max(initial=-1)) + 1
+
+
+def sizes(groups: Array) -> Array:
+    """For each row, how many rows its group has."""
+    return np.bincount(groups)[groups]
+
+
+def any_in(groups: Array, flags: Array) -> Array:
+    """For each row, whether any row of its group is flagged."""
+    found = np.zeros(count_of(groups), bool)
+    found[groups[flags]] = True
+    flagged: Array = found[groups]
+    return flagged
+
+
+def share_in(groups: Array, flags: Array) -> Array:
+    """For each row, the share of its group's rows that are flagged."""
+    share: Array = np.bincount(groups, flags)[groups] / sizes(groups)
+    return share
+
+
+def ordinals(keys: Array) -> Array:
+    """For each row, how many earlier rows have its key."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    counts = np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    return counts
+
+
+def split_by(groups: Array, count: int = 0) -> list[Array]:
+    """The rows of each of at least `count` groups, in their order."""
+    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups, minlength=count)))[:-1]
 
 
 def total_by(table: Table, keys: Sequence[str], sums: Sequence[str] = ()) -> Table:

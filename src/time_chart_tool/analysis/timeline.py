@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import number
 from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.comm.statistics import by_rank
+from time_chart_tool.analysis.grouping import number
 from time_chart_tool.analysis.intervals import covered_ns, merge
 from time_chart_tool.analysis.nesting import find_parents
 from time_chart_tool.schema import JobFile
@@ -65,7 +65,9 @@ def file_events(
     shared = ("kind", "name", "start_ns", "dur_ns", "step")
     events = Table.concat(
         [
-            host.select([*shared, "input_dims", "input_types"]).assign(process=host.text("pid"), thread=host.text("tid")),
+            host.select([*shared, "input_dims", "input_types"]).assign(
+                process=host.text("pid"), thread=host.text("tid")
+            ),
             device.select(shared).assign(
                 input_dims=blank, input_types=blank, process=device.text("device"), thread=device.text("stream")
             ),
@@ -74,13 +76,17 @@ def file_events(
     own_row = np.arange(len(events))
     suspect = np.append(np.zeros(len(host), bool), device["suspect"])
     start_ns = calibration.to_job_clock(file, np.where(suspect, file.info.start_ns, events["start_ns"]))
-    end_ns = calibration.to_job_clock(file, np.where(suspect, file.info.start_ns, events["start_ns"] + events["dur_ns"]))
+    end_ns = calibration.to_job_clock(
+        file, np.where(suspect, file.info.start_ns, events["start_ns"] + events["dur_ns"])
+    )
     owned = np.isin(events["step"], wanted)
     shown = owned | (own_row < len(host)) & (covered_ns(*periods, start_ns, end_ns) > 0)
     if len(step_rows):
         # Frames that span the whole recording would otherwise set the viewer's range.
         is_frame = events.text("kind").isin("frame") & (-1 not in steps)
-        start_ns, end_ns = (np.where(is_frame, np.clip(ns, periods[0][0], periods[1][-1]), ns) for ns in (start_ns, end_ns))
+        start_ns, end_ns = (
+            np.where(is_frame, np.clip(ns, periods[0][0], periods[1][-1]), ns) for ns in (start_ns, end_ns)
+        )
     events = events.select(["kind", "name", "process", "thread", "input_dims", "input_types"]).assign(
         rank=np.full(len(events), file.rank),
         file=np.full(len(events), index),

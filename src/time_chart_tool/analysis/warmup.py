@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from time_chart_tool.analysis.quantiles import quantile_by
 from time_chart_tool.table import Array, Table, Text
 
 ROLES = ("measured", "warmup", "stub")
@@ -24,8 +25,8 @@ def step_roles(steps: Table) -> Text:
     stub = is_last & follows_another & (work_count < STUB_WORK_SHARE * np.roll(work_count, 1))
 
     numbers, position = np.unique(steps["step"][~stub], return_inverse=True)
-    dur_ns = _medians((steps["end_ns"] - steps["start_ns"])[~stub], position)
-    setup_ns = _medians(steps["setup_ns"][~stub], position)
+    dur_ns = quantile_by(position, (steps["end_ns"] - steps["start_ns"])[~stub], len(numbers))
+    setup_ns = quantile_by(position, steps["setup_ns"][~stub], len(numbers))
     first = 0
     while first < len(numbers) - 1 and _is_warmup(dur_ns[first:], setup_ns[first:], is_first=first == 0):
         first += 1
@@ -38,9 +39,3 @@ def _is_warmup(dur_ns: Array, setup_ns: Array, is_first: bool) -> bool:
         return True
     ratio = SLOW_START_RATIO if len(dur_ns) > 3 else SLOW_START_RATIO_OF_FEW_STEPS
     return is_first and bool(dur_ns[0] > ratio * dur_ns[1:].max())
-
-
-def _medians(values: Array, group: Array) -> Array:
-    sizes = np.bincount(group)
-    medians: Array = values[np.lexsort((values, group))][np.cumsum(sizes) - sizes + sizes // 2]
-    return medians

@@ -16,7 +16,10 @@ MAX_LISTED = 1_000_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("traces", metavar="TRACES", help=TRACES_HELP)
     parser.add_argument(
-        "--ranks", "--rank", type=_numbers, metavar="LIST",
+        "--ranks",
+        "--rank",
+        type=_numbers,
+        metavar="LIST",
         help="such as 0,8-11 or all (default: the straggler and the rank that waited longest for it)",
     )
     parser.add_argument(
@@ -25,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from-ms", type=float, metavar="MS", help="leave out what ends before this time")
     parser.add_argument("--to-ms", type=float, metavar="MS", help="leave out what starts after this time")
     parser.add_argument(
-        "--max-events", type=positive_int, default=MAX_TIMELINE_EVENTS, metavar="N",
+        "--max-events",
+        type=positive_int,
+        default=MAX_TIMELINE_EVENTS,
+        metavar="N",
         help=f"past this, the shortest events are left out (default: {MAX_TIMELINE_EVENTS:,})",
     )
     add_output_dir(parser)

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             ranks=ranks,
             judging=judging,
             notify=notify,
-            options=input_options(arguments),
+            input_options=input_options(arguments),
         )
     show(f"{judgement.series}: {judgement.status}. {judgement.headline}")
     for change in judgement.changes[:1]:

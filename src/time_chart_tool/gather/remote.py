@@ -22,7 +22,9 @@ def connect(settings: DaskSettings) -> Iterator[Any]:
 
             target = stack.enter_context(_batch_cluster(settings.jobqueue)) if settings.jobqueue else settings.scheduler
         except ImportError as error:
-            raise UsageError(f"The `dask` settings need: pip install 'time-chart-tool[cluster]' ({error})") from None
+            raise UsageError(
+                f"The `dask` settings need the extra: pip install '.[cluster]' in a clone ({error})"
+            ) from None
         try:
             timeout_s = min(settings.wait_seconds, CONNECT_TIMEOUT_S)
             client = stack.enter_context(Client(target, set_as_default=False, timeout=timeout_s))  # type: ignore[no-untyped-call]

@@ -87,6 +87,7 @@ def _from_kernels(host: Table, kernels: Table, rows: Array) -> Table:
         ["name", "step", "stream", "start_ns", "dur_ns", "launch_start_ns", "suspect", "comm"]
     ).assign(
         device_row=rows.astype(np.int32),
+        span_row=np.full(len(rows), -1, np.int32),
         host_row=kernels["op"],
         op_comm=follow(host["comm"], around_site(host["comm"] >= 0)),
         call=around_site(host.text("name").matches(LIBRARY_CALL)),
@@ -114,6 +115,7 @@ def _from_host_spans(host: Table, rows: Array) -> Table:
         launch_start_ns=np.where(issued, follow(host["start_ns"], issuer), spans["start_ns"]),
         suspect=np.zeros(len(rows), bool),
         device_row=np.full(len(rows), -1, np.int32),
+        span_row=rows.astype(np.int32),
         host_row=np.where(issued, issuer, rows).astype(np.int32),
         op_comm=follow(host["comm"], issuer),
         call=rows,

@@ -5,12 +5,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import split_by
 from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.comm.statistics import collective_statistics
 from time_chart_tool.analysis.deep.lag import Side, change_points, split_lag
 from time_chart_tool.analysis.deep.pairs import DeepAnalysis, by_waiting, choose_cards, previous_row
 from time_chart_tool.analysis.deep.window import DEVICE_COLUMNS, HOST_COLUMNS, Card
+from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.config.comm import Selection
 from time_chart_tool.schema import Job
 from time_chart_tool.store.entries import read_table

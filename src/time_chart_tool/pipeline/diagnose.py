@@ -78,7 +78,8 @@ def run_stages(
     verdict = judge_run(work, max_workers)
     if output_dir is None:
         return Diagnosis(verdict, [])
+    from time_chart_tool.pipeline.comm import comm_outputs
     from time_chart_tool.pipeline.report import write_run_page
 
-    paths = publish(work, output_dir)
+    paths = [*publish(work, output_dir), *comm_outputs(work, output_dir, comm, dask)]
     return Diagnosis(verdict, [*paths, write_run_page(work, output_dir, name)])

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from time_chart_tool.config.workflow import Config
 from time_chart_tool.errors import TimeChartError
-from time_chart_tool.pipeline.plan import LOCK_FILE, START_VARIABLE, find_runs, with_absolute_paths
-from time_chart_tool.pipeline.series.due import Outcome, outcome_path
+from time_chart_tool.pipeline.plan import LOCK_FILE, find_runs, with_absolute_paths
+from time_chart_tool.pipeline.series.due import START_VARIABLE, Outcome, outcome_path
 from time_chart_tool.pipeline.workers import usable_workers
 from time_chart_tool.store.files import read_json, write_json
 from time_chart_tool.store.fingerprint import PACKAGE, digest

@@ -27,8 +27,6 @@ MEMBERS = ".work/members"
 PLAN_FILE = ".work/plan.json"
 LIBRARY = ".work/library"
 LOCK_FILE = ".work/lock"
-# Tells the Snakefile the folder in which the user started, where the notify command runs.
-START_VARIABLE = "TIME_CHART_TOOL_START_FOLDER"
 
 
 class Shard(Struct):
@@ -46,17 +44,20 @@ class Plan(Struct):
     runs: dict[str, RunPlan]
     """The configured runs, and those of `arrivals`."""
     arrivals: dict[str, Arrival]
+    benchmarks: dict[str, str]
+    """For each scaling study, a digest of its benchmarks' content."""
 
 
-def make_plan(config: Config, found: dict[str, Discovery], *, force: bool) -> Plan:
+def make_plan(config: Config, found: dict[str, Discovery]) -> Plan:
     """Call this under the results folder's lock, with what `find_runs` found."""
     results, found, arrivals = Path(config.results), dict(found), {}
     for name in config.series:
-        for arrival, traces in find_arrivals(config, name, force=force):
+        for arrival, traces in find_arrivals(config, name):
             key = run_key(name, arrival.run)
             arrivals[key], found[key] = arrival, traces
         expire_outcome(results, History(config.history, name))
-    plan = Plan({name: plan_run(name, each, results, config.reading) for name, each in found.items()}, arrivals)
+    runs = {name: plan_run(name, each, results, config.reading) for name, each in found.items()}
+    plan = Plan(runs, arrivals, benchmark_digests(config))
     write_json(results / PLAN_FILE, plan)
     return plan
 
@@ -85,6 +86,10 @@ def with_absolute_paths(config: Config) -> Config:
         history=absolute(config.history),
         runs={name: dataclasses.replace(run, traces=absolute(run.traces)) for name, run in config.runs.items()},
         series={name: dataclasses.replace(each, traces=absolute(each.traces)) for name, each in config.series.items()},
+        scaling={
+            name: dataclasses.replace(each, benchmark=tuple(map(absolute, each.benchmark)))
+            for name, each in config.scaling.items()
+        },
     )
 
 
@@ -93,7 +98,20 @@ def find_runs(config: Config) -> dict[str, Discovery]:
     if not config.runs and not config.series:
         raise UsageError("The config names no `runs` and no `series`. `time-chart-tool init` writes an example.")
     check_series(config)
+    benchmark_digests(config)
     return {name: _find_run(name, run, Path(config.results)) for name, run in config.runs.items()}
+
+
+def benchmark_digests(config: Config) -> dict[str, str]:
+    """Read each study's benchmarks, so that a faulty one stops the workflow early, and a changed one reruns it."""
+    if not config.scaling:
+        return {}
+    from time_chart_tool.ingest.benchmark import read_benchmark
+
+    return {
+        name: digest([read_benchmark(Path(path), study.latency_unit) for path in study.benchmark])
+        for name, study in config.scaling.items()
+    }
 
 
 def plan_run(name: str, found: Discovery, results: Path, reading: ReadSettings) -> RunPlan:

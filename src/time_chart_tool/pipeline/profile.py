@@ -10,6 +10,7 @@ from time_chart_tool.analysis.diagnosis.breakdown import Breakdown, break_down
 from time_chart_tool.analysis.diagnosis.lane import COMM_COLUMNS, DEVICE_COLUMNS, HOST_COLUMNS, Recording
 from time_chart_tool.analysis.diagnosis.profile import Profile, profile_files
 from time_chart_tool.analysis.diagnosis.run import Run, join_run
+from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.pipeline.workers import map_in_processes
 from time_chart_tool.schema import Job, JobFile
 from time_chart_tool.store.entries import read_table
@@ -44,15 +45,11 @@ class RankReader:
     def __init__(self, job: Job, calibration: Calibration, max_workers: int | None) -> None:
         self._job, self._calibration, self._max_workers = job, calibration, max_workers
         self._on_device = any(file.info.kernels and file.info.kernels.compute_ns for file in job.files)
-        self._steps, self._collectives = (
-            table.take(np.lexsort((table["row"], table["file"])))
-            for table in (calibration.steps, calibration.collectives)
-        )
+        self._steps, self._collectives = calibration.steps, calibration.collectives
         steps = self._steps.select(["step"]).assign(measured=self._steps.text("verdict_role").isin("measured"))
         self._sources: dict[int, list[_Source]] = {}
-        for file, step_rows, comm_rows in zip(
-            job.files, self._file_slices(self._steps), self._file_slices(self._collectives), strict=True
-        ):
+        by_file = (split_by(table["file"], len(job.files)) for table in (self._steps, self._collectives))
+        for file, step_rows, comm_rows in zip(job.files, *by_file, strict=True):
             events = sum(file.info.counts.get(table, 0) for table in ("host", "device"))
             wait_ns = self._collectives["wait_ns"][comm_rows]
             source = _Source(file.entry, steps.take(step_rows), wait_ns, self._on_device, events)
@@ -65,7 +62,7 @@ class RankReader:
         file = self._steps["file"]
 
         def on_job_clock(times_ns: Array, files: Array) -> Array:
-            parts = zip(self._job.files, self._file_slices(Table({"file": files})), strict=True)
+            parts = zip(self._job.files, split_by(files, len(self._job.files)), strict=True)
             job_ns: Array = np.concatenate(
                 [self._calibration.to_job_clock(each, times_ns[rows]) for each, rows in parts]
             )
@@ -97,10 +94,6 @@ class RankReader:
 
     def _workers(self, batches: list[list[_Source]]) -> int | None:
         return 1 if sum(source.events for batch in batches for source in batch) < INLINE_EVENTS else self._max_workers
-
-    def _file_slices(self, table: Table) -> list[slice]:
-        firsts = np.searchsorted(table["file"], np.arange(len(self._job.files) + 1)).tolist()
-        return list(map(slice, firsts[:-1], firsts[1:]))
 
 
 def _is_partial(file: JobFile) -> bool:

@@ -10,6 +10,7 @@ from time_chart_tool.analysis.checks import Check
 from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.diagnosis import lane
 from time_chart_tool.analysis.diagnosis.budget import PARTS, step_budgets
+from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.analysis.scaling import trace
 from time_chart_tool.analysis.scaling.measure import FileMeasures, measure_file
 from time_chart_tool.analysis.scaling.own_checks import own_checks
@@ -17,7 +18,7 @@ from time_chart_tool.analysis.scaling.run import NS_IN_US, RunMeasures
 from time_chart_tool.config.scaling import ScalingOptions
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline.workers import map_in_processes
-from time_chart_tool.schema import Job
+from time_chart_tool.schema import POINT_TO_POINT, Job
 from time_chart_tool.store.entries import read_table
 from time_chart_tool.table import Array, Table
 
@@ -66,13 +67,14 @@ def measure_run(
     members_seen = np.bincount(comms["collective_id"] + 1)[comms["collective_id"] + 1]
     comms = comms.assign(
         split=(comms["wait_ns"] >= 0)
-        & (comms.text("kind").isin("send", "recv", "send_recv") | (members_seen >= comms["group_size"])),
+        & (comms.text("kind").isin(*POINT_TO_POINT) | (members_seen >= comms["group_size"])),
         place=np.arange(len(comms)),
         whole_job=(comms["group_size"] < 0) | (comms["group_size"] >= cards),
     )
+    step_rows, comm_rows = (split_by(table["file"], len(job.files)) for table in (steps, comms))
     sources = [
-        _Source(job.files[file].entry, job.files[file].rank, file_steps, file_comms)
-        for file, file_steps, file_comms in zip(files, _by_file(steps, files), _by_file(comms, files), strict=True)
+        _Source(job.files[file].entry, job.files[file].rank, steps.take(step_rows[file]), comms.take(comm_rows[file]))
+        for file in files
     ]
     on_device = any(file.info.kernels and file.info.kernels.count for file in job.files)
     events = sum(job.files[file].info.counts.get(table, 0) for file in files for table in ("host", "device"))
@@ -91,12 +93,6 @@ def measure_run(
 def _measured(steps: Table) -> Array:
     measured: Array = steps.text("verdict_role").isin("measured") & (steps["end_ns"] > steps["start_ns"])
     return measured
-
-
-def _by_file(table: Table, files: list[int]) -> list[Table]:
-    table = table.take(np.lexsort((table["row"], table["file"])))
-    firsts, ends = (np.searchsorted(table["file"], np.add(files, shift)).tolist() for shift in (0, 1))
-    return [table.take(rows) for rows in map(slice, firsts, ends)]
 
 
 def _kept(source: _Source) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from time_chart_tool.analysis.diagnosis.budget import PARTS, step_budgets
 from time_chart_tool.analysis.diagnosis.lane import DEVICE_COLUMNS, HOST_COLUMNS, Recording, build_lane
+from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.analysis.ops.comparison import StepBudget
 from time_chart_tool.analysis.ops.noise import Times
 from time_chart_tool.analysis.ops.samples import mean_by_sample, step_times_us
@@ -28,13 +29,13 @@ def find_waits(label: Label) -> list[Table]:
             continue
         collectives = calibrate_job(run).collectives.select(["file", "row", "wait_ns"])
         collectives = collectives.take(collectives["wait_ns"] >= 0)
-        waits += _by_file(collectives.take(np.argsort(collectives["file"], kind="stable")), len(run.files))
+        waits += map(collectives.take, split_by(collectives["file"], len(run.files)))
     return waits
 
 
 def step_budget(label: Label, steps: LabelSteps, waits: list[Table], max_workers: int | None) -> StepBudget:
     files = label.files
-    of_files = _by_file(steps.steps.select(["file", "start_ns", "end_ns"]), len(files))
+    of_files = map(steps.steps.select(["start_ns", "end_ns"]).take, split_by(steps.steps["file"], len(files)))
     tasks = list(zip((file.entry for file in files), of_files, waits, strict=True))
     budget_file = partial(_budget_file, on_device=label.has_kernels)
     budgets = Table.concat(map_in_processes(budget_file, tasks, workers_for(files, max_workers)))
@@ -43,11 +44,6 @@ def step_budget(label: Label, steps: LabelSteps, waits: list[Table], max_workers
         {part: mean_by_sample(budgets[f"{part}_ns"] / 1000, steps.steps, steps.samples).mean() for part in PARTS},
         any(map(len, waits)),
     )
-
-
-def _by_file(table: Table, file_count: int) -> list[Table]:
-    bounds = np.searchsorted(table["file"], np.arange(file_count + 1))
-    return [table.take(slice(bounds[file], bounds[file + 1])) for file in range(file_count)]
 
 
 def _budget_file(task: tuple[str, Table, Table], on_device: bool) -> Table:

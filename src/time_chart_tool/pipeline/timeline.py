@@ -60,7 +60,9 @@ def timeline(
     events = layout.lay_out(layout.longest(events, max_events))
     clocks = calibration.clocks.take(np.isin(calibration.clocks["rank"], chosen_ranks))
     if len(np.unique(clocks["island"])) > 1:
-        notes.append("The clocks of these ranks cannot all be related, so their rows may be shifted against each other.")
+        notes.append(
+            "The clocks of these ranks cannot all be related, so their rows may be shifted against each other."
+        )
     links = layout.link(events, calibration.collectives)
     shown_steps = [step for step in chosen_steps if step in numbers] or chosen_steps
     result = Timeline(
@@ -132,5 +134,7 @@ def _within(events: Table, zero_ns: int, from_ms: float | None, to_ms: float | N
     low, high = -np.inf if from_ms is None else from_ms, np.inf if to_ms is None else to_ms
     inside = (end_ms >= low) & (start_ms <= high) & (low < high)
     if not inside.any():
-        raise UsageError(f"Nothing lies between {low:g} and {high:g} ms. These steps run from 0 to {end_ms.max():,.1f} ms.")
+        raise UsageError(
+            f"Nothing lies between {low:g} and {high:g} ms. These steps run from 0 to {end_ms.max():,.1f} ms."
+        )
     return events.take(inside)

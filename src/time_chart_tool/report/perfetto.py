@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from xopen import xopen
 
-from time_chart_tool.analysis.comm.arrays import number
+from time_chart_tool.analysis.grouping import number
 from time_chart_tool.analysis.timeline import Timeline
 from time_chart_tool.store.files import atomic
 from time_chart_tool.table import Array, Table
@@ -52,8 +52,15 @@ def write_timeline(path: Path, timeline: Timeline) -> None:
     events = timeline.events
     # A thread's number must be unique over all processes, and differ from theirs.
     pid = 1 + number(events["rank"], events["on_device"], events.text("process").sorted().codes)
-    events = events.assign(pid=pid, tid=1 + pid.max() + events["track"], ts=(events["start_ns"] - timeline.zero_ns) / 1e3)
-    about = {"ranks": timeline.ranks, "steps": timeline.steps, "zero_epoch_ns": timeline.zero_ns, "notes": timeline.notes}
+    events = events.assign(
+        pid=pid, tid=1 + pid.max() + events["track"], ts=(events["start_ns"] - timeline.zero_ns) / 1e3
+    )
+    about = {
+        "ranks": timeline.ranks,
+        "steps": timeline.steps,
+        "zero_epoch_ns": timeline.zero_ns,
+        "notes": timeline.notes,
+    }
     head = msgspec.json.encode({"timeChartTool": about, "displayTimeUnit": "ms"})
     with atomic(path) as unfinished, xopen(unfinished, "wb", threads=0) as file:
         file.write(head[:-1] + b',"traceEvents":[\n' + msgspec.json.encode(list(_names(events)))[1:-1])
@@ -73,7 +80,10 @@ def _names(events: Table) -> Iterator[dict[str, Any]]:
         pid, tid, rank, lane, on_device = (int(tracks[key][row]) for key in ("pid", "tid", "rank", "lane", "on_device"))
         process, thread = tracks.text("process").at(row), tracks.text("thread").at(row).removeprefix("stream ")
         entries: list[tuple[str, dict[str, Any]]] = [
-            ("thread_name", {"name": f"{'stream' if on_device else 'thread'} {thread}" + " (overlapping)" * (lane > 0)}),
+            (
+                "thread_name",
+                {"name": f"{'stream' if on_device else 'thread'} {thread}" + " (overlapping)" * (lane > 0)},
+            ),
             ("thread_sort_index", {"sort_index": tid}),
         ]
         if pid not in named:
@@ -110,7 +120,10 @@ def _collective_args(rows: Table) -> Iterator[dict[str, Any]]:
         "bytes": rows["bytes"].tolist(),
         "peer": rows["peer"].tolist(),
         "last_arriver": rows["last_rank"].tolist(),
-        **{f"{part}_us": np.where(rows[f"{part}_ns"] < 0, -1, rows[f"{part}_ns"] / 1e3).tolist() for part in ("wait", "transfer")},
+        **{
+            f"{part}_us": np.where(rows[f"{part}_ns"] < 0, -1, rows[f"{part}_ns"] / 1e3).tolist()
+            for part in ("wait", "transfer")
+        },
     }
     for values in zip(*columns.values(), strict=True):
         yield {name: value for name, value in zip(columns, values, strict=True) if value != -1}

@@ -1,4 +1,4 @@
-# Needs: pip install 'time-chart-tool[slurm]'. The package, traces, results and history must be visible on every node.
+# Needs the `slurm` extra. The package, traces, results and history must be visible on every node.
 # Each rule asks for threads, memory and time by the size of its traces.
 executor: slurm
 jobs: 64

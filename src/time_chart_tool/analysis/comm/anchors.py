@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, count_of, number, ordinals, quantile_by, sizes
 from time_chart_tool.analysis.comm.clock import MAX_DRIFT, RESOLUTION_NS
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by
+from time_chart_tool.analysis.grouping import any_in, count_of, group_rows, max_by, min_by, number, ordinals, sizes
+from time_chart_tool.analysis.quantiles import quantile_by
 from time_chart_tool.table import Array, Table
 
 SWEEPS = 2

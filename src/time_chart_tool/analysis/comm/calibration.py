@@ -5,18 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import count_of, number, ordinals, quantile_by, sizes
 from time_chart_tool.analysis.comm.clock import Clocks, without_drift
 from time_chart_tool.analysis.comm.groups import settle_groups, settle_peers
 from time_chart_tool.analysis.comm.matching import match
 from time_chart_tool.analysis.comm.waits import split_waiting
-from time_chart_tool.analysis.grouping import max_by, min_by
+from time_chart_tool.analysis.grouping import count_of, max_by, min_by, number, ordinals, sizes
+from time_chart_tool.analysis.quantiles import quantile_by
 from time_chart_tool.analysis.ranks import format_ranks
 from time_chart_tool.schema import Job, JobFile
 from time_chart_tool.table import Array, Table, Text, follow
 
 KEPT_COLUMNS = (
-    *("rank", "file", "row", "device_row", "host_row", "step", "name", "kind", "dtype", "stream"),
+    *("rank", "file", "row", "device_row", "span_row", "host_row", "step", "name", "kind", "dtype", "stream"),
     *("group", "group_ranks", "group_size", "peer", "bytes", "in_elements", "out_elements"),
     *("dur_ns", "synchronises", "suspect"),
 )
@@ -24,7 +24,7 @@ KEPT_COLUMNS = (
 
 @dataclass(frozen=True)
 class Calibration:
-    """Times are int64 epoch nanoseconds as the lowest rank's clock shows them. Columns: docs/comm.md."""
+    """Times are int64 epoch nanoseconds as the lowest rank's clock shows them. Rows are in the files' own order."""
 
     collectives: Table
     clocks: Table
@@ -69,7 +69,7 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     hosts = Text.of({file.rank: file.host for file in job.files}[rank] for rank in job.ranks)
     origin_ns = job.files[0].base_ns + job.files[0].info.start_ns
     rows = _prepare(job, stored, steps, base_ns, ranks)
-    found = match(rows, job, Clocks.untouched(origin_ns, np.where(hosts.where(bool), hosts.codes, -1)))
+    found = match(rows, ranks, Clocks.untouched(origin_ns, np.where(hosts.where(bool), hosts.codes, -1)))
     clocks = found.clocks
 
     def on_job_clock(table: Table, column: str) -> Array:
@@ -104,7 +104,7 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
         }
     )
     steps = steps.assign(start_ns=on_job_clock(steps, "start_ns"), end_ns=on_job_clock(steps, "end_ns"))
-    return Calibration(collectives, clock_table, steps, [*found.notes, *_notes(collectives, clock_table)])
+    return Calibration(collectives, clock_table, steps, _notes(collectives, clock_table))
 
 
 def _prepare(job: Job, stored: Table, steps: Table, base_ns: Array, ranks: Array) -> Table:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, count_of, number, sizes
-from time_chart_tool.analysis.grouping import max_by, min_by
+from time_chart_tool.analysis.grouping import any_in, count_of, max_by, min_by, number, sizes
 from time_chart_tool.table import Array, Table
 
 

@@ -6,7 +6,7 @@ exactly like an offset.
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import count_of, number
+from time_chart_tool.analysis.grouping import count_of, number
 from time_chart_tool.table import Array, Table
 
 REWEIGHTINGS = 12

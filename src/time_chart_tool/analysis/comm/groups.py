@@ -5,13 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, count_of, number
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by
+from time_chart_tool.analysis.grouping import any_in, count_of, group_rows, max_by, min_by, number
 from time_chart_tool.analysis.ranks import format_ranks, parse_ranks
+from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table, Text
 
 SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
-POINT_TO_POINT = ("send", "recv", "send_recv")
 # All-to-all, gather and scatter may carry a different size on each member, and a barrier's size means nothing.
 SAME_SIZE_EVERYWHERE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "send", "recv")
 

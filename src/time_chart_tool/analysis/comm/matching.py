@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import sizes
 from time_chart_tool.analysis.comm.clock import Clocks
 from time_chart_tool.analysis.comm.coincidence import join_coincident
 from time_chart_tool.analysis.comm.groups import classify
@@ -12,7 +11,7 @@ from time_chart_tool.analysis.comm.pairing import pair_rows, with_job_times
 from time_chart_tool.analysis.comm.rough_clocks import rough_clocks
 from time_chart_tool.analysis.comm.solve_clocks import solve_clocks
 from time_chart_tool.analysis.comm.waits import ends_together
-from time_chart_tool.schema import Job
+from time_chart_tool.analysis.grouping import sizes
 from time_chart_tool.table import Array, Table
 
 
@@ -22,21 +21,17 @@ class Matching:
     collective: Array
     clocks: Clocks
     measured_ns: Array
-    notes: list[str]
 
 
-def match(rows: Table, job: Job, untouched: Clocks) -> Matching:
-    return _match(classify(rows, np.array(job.ranks)), untouched)
-
-
-def _match(rows: Table, untouched: Clocks) -> Matching:
+def match(rows: Table, ranks: Array, untouched: Clocks) -> Matching:
+    rows = classify(rows, ranks)
     rough = rough_clocks(rows, untouched.origin_ns, untouched.host)
     timed, collective = _pair(rows, rough)
     clocks, measured_ns = solve_clocks(timed, collective, rough)
     all_placed = len(np.unique(clocks.island)) <= len(np.unique(rough.island))
     if all_placed and (sizes(collective) < rows["expected"]).any():
         timed, collective = _pair(rows, clocks)
-    return Matching(with_job_times(timed, clocks), collective, clocks, measured_ns, [])
+    return Matching(with_job_times(timed, clocks), collective, clocks, measured_ns)
 
 
 def _pair(rows: Table, clocks: Clocks) -> tuple[Table, Array]:

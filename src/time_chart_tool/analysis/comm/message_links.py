@@ -4,9 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import count_of, number, split_by
 from time_chart_tool.analysis.comm.clock import MAX_DRIFT, Clocks
-from time_chart_tool.analysis.grouping import max_by
+from time_chart_tool.analysis.grouping import count_of, max_by, number, split_by
 from time_chart_tool.table import Array, Table
 
 MESSAGES_FOR_DRIFT = 8

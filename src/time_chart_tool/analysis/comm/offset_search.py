@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import keyed, median, nearest_in
 from time_chart_tool.analysis.comm.clock import MAX_DRIFT, RESOLUTION_NS
+from time_chart_tool.analysis.comm.keyed_times import keyed, nearest_in
+from time_chart_tool.analysis.quantiles import median
 from time_chart_tool.table import Array
 
 BLOCK_ROWS = 64
@@ -215,7 +216,8 @@ def _votes(
 
     def outside(times_ns: Array, others_ns: Array, moved_ns: Array) -> Array:
         low, high = others_ns[0] + moved_ns - spacing_ns / 2, others_ns[-1] + moved_ns + spacing_ns / 2
-        return len(times_ns) - (np.searchsorted(times_ns, high) - np.searchsorted(times_ns, low))
+        within: Array = np.searchsorted(times_ns, high) - np.searchsorted(times_ns, low)
+        return len(times_ns) - within
 
     unexplained = outside(own_ns, other_ns, shift_ns) + outside(other_ns, own_ns, -shift_ns)
     marks_ns = probe.mark_ns[own][0] - reference.mark_ns[other][0]

@@ -7,19 +7,9 @@ order then fills the gaps of equal length between such pairs. The rest stays unm
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import (
-    any_in,
-    count_of,
-    distance,
-    keyed,
-    nearest_in,
-    number,
-    ordinals,
-    share_in,
-    sizes,
-)
 from time_chart_tool.analysis.comm.clock import RESOLUTION_NS, Clocks
-from time_chart_tool.analysis.grouping import max_by, min_by
+from time_chart_tool.analysis.comm.keyed_times import distance, keyed, nearest_in
+from time_chart_tool.analysis.grouping import any_in, count_of, max_by, min_by, number, ordinals, share_in, sizes
 from time_chart_tool.table import Array, Table, follow
 
 ROUNDS = 6

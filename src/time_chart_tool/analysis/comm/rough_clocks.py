@@ -4,9 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, median, number, split_by
 from time_chart_tool.analysis.comm.clock import RESOLUTION_NS, Clocks
 from time_chart_tool.analysis.comm.offset_search import Line, Sequence, agrees_as_is, search
+from time_chart_tool.analysis.grouping import any_in, number, split_by
+from time_chart_tool.analysis.quantiles import median
 from time_chart_tool.table import Array, Table
 
 # A group whose members do not agree is tried against this many references, which keeps the work linear.

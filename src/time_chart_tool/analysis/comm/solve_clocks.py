@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from time_chart_tool.analysis.comm.anchors import measure_edges
-from time_chart_tool.analysis.comm.arrays import quantile_by
 from time_chart_tool.analysis.comm.clock import END_BIAS, RESOLUTION_NS, Clocks
 from time_chart_tool.analysis.comm.consensus import outvoted
 from time_chart_tool.analysis.comm.message_links import link_by_messages
+from time_chart_tool.analysis.quantiles import quantile_by
 from time_chart_tool.table import Array, Table
 
 OUTVOTED_COST = 100

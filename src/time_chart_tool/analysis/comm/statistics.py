@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import count_of, number, quantile_by, sort_within
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sum_by
+from time_chart_tool.analysis.grouping import count_of, group_rows, max_by, min_by, number, sum_by
+from time_chart_tool.analysis.quantiles import quantile_by, sort_within
+from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table, Text
 
 
@@ -24,7 +25,7 @@ def collective_statistics(collectives: Table) -> Table:
     start_ns, last_start_ns = min_by(group, rows["start_ns"], count), max_by(group, rows["start_ns"], count)
     comparable = matched & (sum_by(group, ~rows["on_one_clock"], count) == 0)
     transfer_ns = np.rint(quantile_by(group, rows["transfer_ns"], count)).astype(np.int64)
-    is_message = table.text("kind").isin("send", "recv", "send_recv")
+    is_message = table.text("kind").isin(*POINT_TO_POINT)
     # An eager send is over once its data is queued; the receive tells how long the data took.
     transfer_ns = np.where(is_message, max_by(group, rows["transfer_ns"], count), transfer_ns)
     all_seen = seen >= np.where(is_message, 2, np.where(table["group_size"] > 0, table["group_size"], np.inf))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import any_in, count_of, keyed, sizes, sort_within
 from time_chart_tool.analysis.comm.clock import RESOLUTION_NS
-from time_chart_tool.analysis.grouping import max_by, min_by
+from time_chart_tool.analysis.comm.keyed_times import keyed
+from time_chart_tool.analysis.grouping import any_in, count_of, max_by, min_by, sizes
+from time_chart_tool.analysis.quantiles import sort_within
 from time_chart_tool.table import Array, Table
 
 

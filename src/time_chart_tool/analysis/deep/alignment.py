@@ -5,7 +5,7 @@ import re
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from time_chart_tool.analysis.comm.arrays import number
+from time_chart_tool.analysis.grouping import number
 from time_chart_tool.analysis.stacks import stable_name
 from time_chart_tool.table import Array, Table, Text, follow
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.groups import POINT_TO_POINT, members_of
+from time_chart_tool.analysis.comm.groups import members_of
 from time_chart_tool.analysis.deep.lag import Lag, op_names, rank_parts
 from time_chart_tool.analysis.ranks import format_ranks
 from time_chart_tool.analysis.words import duration
 from time_chart_tool.config.comm import Selection
 from time_chart_tool.errors import UsageError
+from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table
 
 

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from time_chart_tool.analysis.comm.arrays import sizes
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sum_by
+from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sizes, sum_by
 from time_chart_tool.analysis.nesting import nearest
 from time_chart_tool.table import Array, Table, Text, follow
 

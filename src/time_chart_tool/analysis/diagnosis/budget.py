@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import quantile_by
 from time_chart_tool.analysis.diagnosis.lane import Lane, Recording, State
 from time_chart_tool.analysis.intervals import covered_ns, merge
+from time_chart_tool.analysis.quantiles import low_quantile_by
 from time_chart_tool.table import Array, Table
 
 IDLE_REASONS = ("data_loading", "host", "sync", "other")
@@ -63,4 +63,4 @@ def _launch_delays_ns(device: Table, step_count: int) -> Array:
     rows = np.flatnonzero((device["launch"] >= 0) & (device["step"] >= 0) & ~device["suspect"])
     step = device["step"][rows]
     delay_ns = np.maximum(device["start_ns"][rows] - device["launch_end_ns"][rows], 0)
-    return np.where(np.bincount(step, minlength=step_count) > 0, quantile_by(step, delay_ns, step_count), np.nan)
+    return np.where(np.bincount(step, minlength=step_count) > 0, low_quantile_by(step, delay_ns, step_count), np.nan)

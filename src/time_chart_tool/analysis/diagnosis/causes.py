@@ -158,7 +158,8 @@ def _explain_idling(
 def _places(mine: Counter[Stack], theirs: Counter[Stack], excess_ns: float, peer_rank: int) -> tuple[list[str], str]:
     leading = _leading(mine - theirs, excess_ns)
     evidence = [
-        f"{elapsed(mine[stack])} in {_where(stack, FRAMES_SHOWN)}, against {elapsed(theirs[stack])} on rank {peer_rank}."
+        f"{elapsed(mine[stack])} in {_where(stack, FRAMES_SHOWN)}, "
+        f"against {elapsed(theirs[stack])} on rank {peer_rank}."
         for stack, _ in leading
     ]
     names_it = leading and leading[0][0] and leading[0][1] > excess_ns / 3

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, numbered, text_ids
-from time_chart_tool.analysis.grouping import group_rows
+from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
+from time_chart_tool.analysis.grouping import group_rows, number, split_by
+from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table
 
-POINT_TO_POINT = ("send", "recv", "send_recv")
 # Clusters whose distributions differ by less than this Jensen-Shannon divergence do the same thing.
 SAME_JOB_BITS = 0.05
 MAX_SEEDS = 48
@@ -24,13 +24,13 @@ def find_cohorts(rank_count: int, ops: Table, comms: Table) -> tuple[Array, Arra
     stage = _stages(rank_count, comms)
     behaviour = _distributions(rank_count, ops, comms)
     cluster = np.zeros(rank_count, np.int64)
-    for members in np.split(np.argsort(stage, kind="stable"), np.cumsum(np.bincount(stage))[:-1]):
+    for members in split_by(stage):
         if len(members):
             cluster[members] = members[_bottleneck(behaviour[members])]
     cluster = _rejoin_odd_ranks(cluster, stage, comms)
     lowest = np.full(rank_count, rank_count)
     np.minimum.at(lowest, cluster, np.arange(rank_count))
-    return numbered(lowest[cluster])[0], stage
+    return number(lowest[cluster]), stage
 
 
 def _stages(rank_count: int, comms: Table) -> Array:

@@ -11,8 +11,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, occurrences, text_ids
 from time_chart_tool.analysis.diagnosis.host_activity import HostActivity, outermost, spans, working_ops
+from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
+from time_chart_tool.analysis.grouping import ordinals
 from time_chart_tool.analysis.intervals import merge
 from time_chart_tool.table import Array, Table, Text, follow
 
@@ -164,7 +165,7 @@ def _items(table: Table, rows: Array, shape: Text, step: Array) -> Table:
             "end_ns": start_ns + table["dur_ns"][rows],
             "step": step,
             # The k-th op of a name in a step is the same node of the graph in every step and on every peer.
-            "slot": joint_ids(name_id, occurrences(joint_ids(name_id, step))),
+            "slot": joint_ids(name_id, ordinals(joint_ids(name_id, step))),
         }
     )
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, numbered, quantile_by, text_ids
+from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.outliers import largest_by_chance, step_noise
 from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.diagnosis.suspects import MARGIN_SIGMAS
 from time_chart_tool.analysis.diagnosis.wording import elapsed, name_ranks, quoted
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by
+from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, number, numbered
+from time_chart_tool.analysis.quantiles import low_quantile_by
 from time_chart_tool.table import Array, Table, Text, follow
 
 DEVICE_RATIO = 1.5
@@ -37,7 +38,7 @@ def find_slow_network(run: Run, troubled: Array) -> SlowNetwork | None:
     parts = comms.take(rows)
     collective, count = numbered(parts["collective_id"])
     column = run.cells["column"][parts["cell"]]
-    transfer_ns = quantile_by(collective, parts["transfer_ns"], count)[collective]
+    transfer_ns = low_quantile_by(collective, parts["transfer_ns"], count)[collective]
     link = _links(parts, collective, count)
     usual_ns = _usual_ns(run, parts, collective, count, link, transfer_ns)
 
@@ -89,7 +90,7 @@ def _comparable(run: Run, troubled: Array) -> Array:
 def _links(parts: Table, collective: Array, count: int) -> Array:
     """Number the groups, and the pairs of ranks that exchange within them."""
     ends = (reduce(collective, parts["member"], count)[collective] for reduce in (min_by, max_by))
-    return numbered(joint_ids(text_ids(parts.text("group")), *ends))[0]
+    return number(joint_ids(text_ids(parts.text("group")), *ends))
 
 
 def _usual_ns(run: Run, parts: Table, collective: Array, count: int, link: Array, transfer_ns: Array) -> Array:
@@ -109,8 +110,8 @@ def _usual_ns(run: Run, parts: Table, collective: Array, count: int, link: Array
     size_class = np.round(np.log2(size_bytes) * 2).astype(np.int64)
     sort, sorts = numbered(joint_ids(kind, np.bincount(collective)[collective], spans_hosts, layout, size_class, turn))
     on_link, firsts = group_rows(Table({"sort": sort, "link": link}), ["sort", "link"])
-    link_pace = quantile_by(on_link, transfer_ns / size_bytes, len(firsts), 0.4)
-    usual_ns: Array = quantile_by(sort[firsts], link_pace, sorts)[sort] * size_bytes
+    link_pace = low_quantile_by(on_link, transfer_ns / size_bytes, len(firsts), 0.4)
+    usual_ns: Array = low_quantile_by(sort[firsts], link_pace, sorts)[sort] * size_bytes
     return usual_ns
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from time_chart_tool.analysis.diagnosis.budget import step_budgets
-from time_chart_tool.analysis.diagnosis.groups import largest_by
 from time_chart_tool.analysis.diagnosis.host_activity import working_ops
 from time_chart_tool.analysis.diagnosis.lane import IDLE, OWN, SLACK_NS, Lane, Recording, State, build_lane
 from time_chart_tool.analysis.diagnosis.slots import slot_times, slow_instances
 from time_chart_tool.analysis.grouping import sum_by, total_by
+from time_chart_tool.analysis.quantiles import largest_by
 from time_chart_tool.analysis.stacks import stable_name
 from time_chart_tool.table import Array, Table, Text, follow
 

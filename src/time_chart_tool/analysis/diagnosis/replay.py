@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from time_chart_tool.analysis.diagnosis.graph import UNREACHED, Graph
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, largest_by, numbered, occurrences, quantile_by
+from time_chart_tool.analysis.diagnosis.ids import joint_ids
 from time_chart_tool.analysis.diagnosis.profile import CLOSES, ISSUES, OPENS
 from time_chart_tool.analysis.diagnosis.run import Run
-from time_chart_tool.analysis.grouping import max_by
+from time_chart_tool.analysis.grouping import max_by, numbered, ordinals
+from time_chart_tool.analysis.quantiles import largest_by, low_quantile_by
 from time_chart_tool.table import Array, follow
 
 
@@ -60,7 +61,7 @@ class Replay:
         run, nodes, cells = self._run, self._run.nodes, self._run.cells
         judged, cell = cells["judged"], nodes["cell"]
         work_ns, gaps_ns = (np.bincount(cell, nodes[name], len(cells)) for name in ("usual_work_ns", "usual_gaps_ns"))
-        usual_gaps_ns = quantile_by(cells["cohort"][judged], gaps_ns[judged], run.cohort.max() + 1)[cells["cohort"]]
+        usual_gaps_ns = low_quantile_by(cells["cohort"][judged], gaps_ns[judged], run.cohort.max() + 1)[cells["cohort"]]
         work_scale = cells["compute_only_ns"][judged].mean() / np.maximum(work_ns, 1) * judged
         gap_scale = usual_gaps_ns / np.maximum(gaps_ns, 1) * judged
         own_ns = nodes["usual_work_ns"] * work_scale[cell] + nodes["usual_gaps_ns"] * gap_scale[cell]
@@ -69,7 +70,7 @@ class Replay:
     def usual(self, values_ns: Array) -> Array:
         """For each collective, the median of its type."""
         types, rows = self._run.comms["type"], self._run.comms["replayed"]
-        medians: Array = quantile_by(types[rows], values_ns[rows], types.max(initial=0) + 1)[types]
+        medians: Array = low_quantile_by(types[rows], values_ns[rows], types.max(initial=0) + 1)[types]
         return medians
 
     def removal_ns(self, excess_ns: Array) -> Array:
@@ -80,9 +81,9 @@ class Replay:
         own_ns = self.measured.own_ns.copy()
         own_ns[self._opens] = cells["late_start_ns"]
         length_ns, cell = np.bincount(stretch, own_ns), nodes["cell"][ends]
-        peers, count = numbered(joint_ids(cells["cohort"][cell], cells["step"][cell], occurrences(cell)))
+        peers, count = numbered(joint_ids(cells["cohort"][cell], cells["step"][cell], ordinals(cell)))
         healthy = cells["judged"][cell] & (excess_ns[cell] == 0)
-        over_ns = np.maximum(length_ns - quantile_by(peers[healthy], length_ns[healthy], count)[peers], 0)
+        over_ns = np.maximum(length_ns - low_quantile_by(peers[healthy], length_ns[healthy], count)[peers], 0)
         taken = np.minimum(excess_ns / np.maximum(np.bincount(cell, over_ns, len(cells)), 1), 1)
         removal_ns: Array = own_ns * (over_ns * taken[cell] / np.maximum(length_ns, 1))[stretch]
         return removal_ns

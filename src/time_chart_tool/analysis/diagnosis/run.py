@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.cohorts import POINT_TO_POINT, find_cohorts
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, numbered, occurrences, quantile_by, text_ids
+from time_chart_tool.analysis.diagnosis.cohorts import find_cohorts
+from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.profile import Profile
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sum_by
+from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, number, numbered, ordinals, sum_by
+from time_chart_tool.analysis.quantiles import low_quantile_by
+from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table, follow
 
 # Gaps end together if their ends are this much closer than their starts.
@@ -97,9 +99,9 @@ def _traced_in_full(cells: Table) -> Array:
     """Where a collective or a kernel is lost, the time that it took looks like idling; so compare counts with peers."""
     peers, firsts = group_rows(cells, ["cohort", "step"])
     comms, items = cells["comm_count"], cells["item_count"]
-    usual_comms = -quantile_by(peers, -comms, len(firsts))[peers]
+    usual_comms = -low_quantile_by(peers, -comms, len(firsts))[peers]
     # A partial file may have no peer that is whole, so its own other steps count too.
-    usual_items = -quantile_by(peers, -items, len(firsts))[peers]
+    usual_items = -low_quantile_by(peers, -items, len(firsts))[peers]
     lone = np.bincount(peers)[peers] == 1
     most_items = max_by(cells["member"], items, cells["member"].max() + 1)[cells["member"]]
     enough_items = items >= LEAST_WORK_OF_A_PARTIAL_TRACE * np.where(lone, most_items, usual_items)
@@ -155,12 +157,12 @@ def _with_types(comms: Table, cells: Table, nodes: Table) -> Table:
     """Mark the collectives that are replayed, and number their types: the k-th of a kind and size in a step."""
     cell = follow(nodes["cell"], comms["issue_node"])
     kind = joint_ids(text_ids(comms.text("kind")), comms["group_size"], comms["bytes"])
-    turn = occurrences(joint_ids(kind, comms["member"], comms["step"]))
+    turn = ordinals(joint_ids(kind, comms["member"], comms["step"]))
     return comms.assign(
         cell=cell,
         replayed=follow(cells["measured"], cell, False) & ~comms["suspect"],
         turn=turn,
-        type=numbered(joint_ids(kind, turn))[0],
+        type=number(joint_ids(kind, turn)),
         # An unmatched collective cannot be split.
         moving_ns=np.where(comms["collective_id"] >= 0, comms["transfer_ns"], comms["dur_ns"]),
     )

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import joint_ids, numbered, quantile_by, text_ids
 from time_chart_tool.analysis.diagnosis.host_activity import running_rows
+from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.lane import BETWEEN_OPS, Lane, Recording, State
-from time_chart_tool.analysis.grouping import min_by
+from time_chart_tool.analysis.grouping import min_by, numbered
+from time_chart_tool.analysis.quantiles import low_quantile_by
 from time_chart_tool.analysis.stacks import stable_name
 from time_chart_tool.table import Array, Table, Text, follow
 
@@ -31,8 +32,8 @@ def slot_times(recordings: Sequence[Recording], lanes: Sequence[Lane]) -> list[T
         "least_ns": min_by(alike, whole["dur_ns"], alike_count)[alike],
         "instances": instances[slots],
         "mean_ns": (np.bincount(slots, whole["dur_ns"]) / instances)[slots],
-        "median_ns": quantile_by(slots, whole["dur_ns"], count)[slots],
-        "median_gap_ns": quantile_by(slots, whole["gap_ns"], count)[slots],
+        "median_ns": low_quantile_by(slots, whole["dur_ns"], count)[slots],
+        "median_gap_ns": low_quantile_by(slots, whole["gap_ns"], count)[slots],
     }
     cuts = np.cumsum([len(table) for table in tables])[:-1]
     parts = {name: np.split(values, cuts) for name, values in usual.items()}
@@ -109,8 +110,8 @@ def percentiles(groups: Array, dur_ns: Array, count: int) -> Table:
     return Table(
         {
             "count": np.bincount(groups, minlength=count),
-            "p50_ns": quantile_by(groups, dur_ns, count),
-            "p99_ns": -quantile_by(groups, -dur_ns, count, 0.01),
+            "p50_ns": low_quantile_by(groups, dur_ns, count),
+            "p99_ns": -low_quantile_by(groups, -dur_ns, count, 0.01),
         }
     )
 

@@ -16,6 +16,7 @@ from time_chart_tool.analysis.diagnosis.outliers import (
     step_noise,
 )
 from time_chart_tool.analysis.diagnosis.run import Run
+from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.table import Array
 
 CHANNELS = ("compute", "copying", "loading", "collecting", "idle")
@@ -105,7 +106,7 @@ def find_suspects(run: Run) -> tuple[list[Suspect], Array]:
     channels["idle"] += run.matrix(cells["late_start_ns"])
     channels["compute"] = run.matrix(cells["compute_only_ns"])
     times = _Times(channels, run.matrix(cells["undisturbed_ns"]), run.matrix(cells["signature"] >> 12))
-    cohorts = np.split(np.argsort(run.cohort, kind="stable"), np.cumsum(np.bincount(run.cohort))[:-1])
+    cohorts = split_by(run.cohort)
 
     own_ns = times.own
     late_ns = np.full_like(own_ns, np.nan)

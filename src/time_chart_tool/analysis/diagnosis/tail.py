@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import largest_by
 from time_chart_tool.analysis.diagnosis.replay import Replay
 from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.diagnosis.slots import MIN_INSTANCES, SLOW_RATIO, percentiles
 from time_chart_tool.analysis.grouping import group_rows, sum_by
 from time_chart_tool.analysis.intervals import covered_ns, merge
+from time_chart_tool.analysis.quantiles import largest_by
 from time_chart_tool.table import Table, Text
 
 MAX_ROWS = 100

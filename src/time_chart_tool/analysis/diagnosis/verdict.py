@@ -10,7 +10,6 @@ from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.diagnosis import wording
 from time_chart_tool.analysis.diagnosis.budget import IDLE_REASONS, PARTS
 from time_chart_tool.analysis.diagnosis.findings import Inspect, find_stragglers
-from time_chart_tool.analysis.diagnosis.groups import quantile_by
 from time_chart_tool.analysis.diagnosis.replay import Replay
 from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.diagnosis.summary import (
@@ -26,7 +25,8 @@ from time_chart_tool.analysis.diagnosis.summary import (
 )
 from time_chart_tool.analysis.diagnosis.suspects import FEW_STEPS, find_suspects
 from time_chart_tool.analysis.diagnosis.tail import slow_tail
-from time_chart_tool.analysis.grouping import total_by
+from time_chart_tool.analysis.grouping import split_by, total_by
+from time_chart_tool.analysis.quantiles import low_quantile_by
 from time_chart_tool.analysis.words import count, percent
 from time_chart_tool.schema import Job, KernelTotals
 from time_chart_tool.table import Array, Table, Text
@@ -91,6 +91,8 @@ def _sentence(run: Run, stragglers: list[Straggler], late_ns: Array, budget: dic
         verdict = "There is one trace, so no rank can be compared with another."
     elif np.isnan(late_ns).all():
         verdict = "Insufficient data: no two ranks that do the same work have a whole step in common."
+    elif run.world_size > len(run.ranks):
+        verdict = f"No straggler among the {len(run.ranks):,} of {run.world_size:,} ranks that have a trace."
     else:
         verdict = "No straggler: no rank holds the others back by more than noise."
     share = budget[f"idle_{main_idle}_us"] / max(budget["step_us"], 1e-3)
@@ -153,8 +155,8 @@ def _critical_path(run: Run, replay: Replay, critical_ns: Array) -> CriticalPath
 
 
 def _cohorts(run: Run) -> list[Cohort]:
-    judged, sizes = run.cells.take(run.cells["judged"]), np.bincount(run.cohort)
-    work_ns = quantile_by(judged["cohort"], judged["compute_only_ns"], len(sizes))
+    judged, cohorts = run.cells.take(run.cells["judged"]), split_by(run.cohort)
+    work_ns = low_quantile_by(judged["cohort"], judged["compute_only_ns"], len(cohorts))
     return [
         Cohort(
             cohort,
@@ -162,7 +164,7 @@ def _cohorts(run: Run) -> list[Cohort]:
             int(run.stage[members[0]]) if run.stage.any() else None,
             _us(work_ns[cohort]),
         )
-        for cohort, members in enumerate(np.split(np.argsort(run.cohort, kind="stable"), np.cumsum(sizes)[:-1]))
+        for cohort, members in enumerate(cohorts)
     ]
 
 

@@ -122,7 +122,11 @@ def _clean(values: Array, level: Level, step_us: float) -> tuple[Array, Array]:
 def jump_bound_us(sample: Sample, sensitivity: Sensitivity) -> float:
     """How far from the mean one run may lie."""
     error = sample.sigma * np.sqrt(1 + 1 / len(sample.values))
-    return max(float(_critical(sample.degrees, sensitivity.false_alarm_rate) * error), sensitivity.min_jump_us, sensitivity.disturbance_us)
+    return max(
+        float(_critical(sample.degrees, sensitivity.false_alarm_rate) * error),
+        sensitivity.min_jump_us,
+        sensitivity.disturbance_us,
+    )
 
 
 def find_shift(sample: Sample, run: int, value: float, sign: int, sensitivity: Sensitivity) -> Shift | None:

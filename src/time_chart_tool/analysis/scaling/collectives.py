@@ -6,8 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from time_chart_tool.analysis.checks import Check
-from time_chart_tool.analysis.diagnosis.groups import occurrences
-from time_chart_tool.analysis.grouping import group_rows
+from time_chart_tool.analysis.grouping import group_rows, ordinals
 from time_chart_tool.analysis.scaling.benchmark import Point, latencies_us, settle_size_units
 from time_chart_tool.analysis.scaling.run import NS_IN_US, RunMeasures
 from time_chart_tool.analysis.words import duration, percent
@@ -76,8 +75,8 @@ def step_collectives(rows: Table, rank_steps: int) -> list[CollectiveRow]:
     """The n-th call of one op and size is the same collective in every step and on every rank."""
     keys = ["kind", "dtype", "elements", "bytes", "group_size"]
     rows = rows.assign(
-        nth=occurrences(group_rows(rows, ["file", "step", *keys])[0]),
-        position=occurrences(group_rows(rows, ["file", "step"])[0]),
+        nth=ordinals(group_rows(rows, ["file", "step", *keys])[0]),
+        position=ordinals(group_rows(rows, ["file", "step"])[0]),
     )
     slots, firsts = group_rows(rows, [*keys, "nth"])
     calls = np.bincount(slots)

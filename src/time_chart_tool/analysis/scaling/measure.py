@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from time_chart_tool.analysis.diagnosis.groups import text_ids
 from time_chart_tool.analysis.diagnosis.host_activity import HostActivity, spans, working_ops
+from time_chart_tool.analysis.diagnosis.ids import text_ids
 from time_chart_tool.analysis.grouping import total_by
 from time_chart_tool.analysis.intervals import covered_ns, merge
 from time_chart_tool.analysis.nesting import nearest

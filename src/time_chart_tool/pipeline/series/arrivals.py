@@ -70,15 +70,15 @@ def check_series(config: Config) -> None:
             raise UsageError(f"series.{name}: {base} does not exist.")
 
 
-def find_arrivals(config: Config, name: str, *, force: bool) -> Iterator[tuple[Arrival, Discovery]]:
-    """Yield the runs that are ready and new or changed; with `force`, all that still have their traces."""
+def find_arrivals(config: Config, name: str) -> Iterator[tuple[Arrival, Discovery]]:
+    """Yield the runs that are ready and new or changed."""
     series, results, history = config.series[name], Path(config.results), History(config.history, name)
     for place in _places(series, {results, Path(config.history)}):
         key = run_key(name, place.run)
         receipt_file = results / receipt_path(key)
         is_recorded = receipt_file.exists() and history.record_file(place.run).exists()
         is_recorded = is_recorded and (results / "runs" / key).is_dir()
-        if is_recorded and not force and receipt_file.stat().st_mtime < time.time() - WATCH_S:
+        if is_recorded and receipt_file.stat().st_mtime < time.time() - WATCH_S:
             continue
         try:
             found = discover(place.traces, without=results)
@@ -95,10 +95,8 @@ def find_arrivals(config: Config, name: str, *, force: bool) -> Iterator[tuple[A
         if reason := _why_not_ready(series, place, found):
             log.warning("Series %s: run %s is left for the next time, as %s.", name, place.run, reason)
             continue
-        is_current = is_recorded and earlier is not None and earlier.inputs == inputs
-        if not is_current:
+        if not (is_recorded and earlier and earlier.inputs == inputs):
             receipt_file.unlink(missing_ok=True)
-        if force or not is_current:
             yield Arrival(name, place.run, list(map(str, run_files)), Receipt(inputs, len(found.files))), found
 
 

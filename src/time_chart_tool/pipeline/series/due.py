@@ -9,6 +9,9 @@ from time_chart_tool.store.files import read_json
 from time_chart_tool.store.fingerprint import digest
 from time_chart_tool.store.history import History
 
+# The folder in which the user started the workflow, where the notify command runs.
+START_VARIABLE = "TIME_CHART_TOOL_START_FOLDER"
+
 
 class Outcome(Struct):
     """What the last judging of a series found, and for how long that holds."""

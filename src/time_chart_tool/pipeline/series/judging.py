@@ -1,6 +1,7 @@
 """Judges a series from its history, writes the outputs, and sends the news."""
 
 import logging
+import os
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from time_chart_tool.analysis.regression.judge import Judgement, Night, judge_hi
 from time_chart_tool.analysis.regression.record import RunRecord
 from time_chart_tool.config.series import Judging, Series, split_command
 from time_chart_tool.pipeline.series.arrivals import run_key
-from time_chart_tool.pipeline.series.due import Outcome, history_digest, outcome_path
+from time_chart_tool.pipeline.series.due import START_VARIABLE, Outcome, history_digest, outcome_path
 from time_chart_tool.report.html.page import write_page
 from time_chart_tool.report.series import text, words
 from time_chart_tool.report.series.tables import write_series_workbook
@@ -84,7 +85,7 @@ def send_news(history: History, judgement: Judgement, command: str | None, summa
     return ""
 
 
-def judge_series(series_name: str, series: Series, history_root: Path, start_folder: Path) -> None:
+def judge_series(series_name: str, series: Series, history_root: Path) -> None:
     """The workflow's stage, which runs in the results folder."""
     history, output_dir = History(history_root, series_name), Path("series", series_name)
     with history.writing():
@@ -92,7 +93,9 @@ def judge_series(series_name: str, series: Series, history_root: Path, start_fol
         judgement, nights = judge(history, history.read_all(), series.judging)
     pages = {run: Path("runs", run_key(series_name, run), "report.html") for run in history.runs()}
     write_outputs(output_dir, judgement, nights, {run: f"../../{page}" for run, page in pages.items() if page.exists()})
-    if error := send_news(history, judgement, series.notify, output_dir / SUMMARY_FILE, start_folder):
+    if error := send_news(
+        history, judgement, series.notify, output_dir / SUMMARY_FILE, Path(os.environ[START_VARIABLE])
+    ):
         log.error("%s It is tried again the next time.", error)
     valid_until = judgement.stale_at
     if judgement.status == "stale":

@@ -106,9 +106,7 @@ def _setup_of(job: Job, ranks: Sequence[int]) -> Setup:
     devices = sorted({info.device_name for info in infos if info.device_name})
     has_kernels = any(info.kernels and info.kernels.count for info in infos)
     options = sorted({name for info in infos for name, is_on in info.profiler_flags.items() if is_on})
-    return Setup(
-        " + ".join(devices) if has_kernels else CPU, job.world_size, format_ranks(ranks), " ".join(options)
-    )
+    return Setup(" + ".join(devices) if has_kernels else CPU, job.world_size, format_ranks(ranks), " ".join(options))
 
 
 def _gaps_of(job: Job, expected: Sequence[int]) -> tuple[str, ...]:

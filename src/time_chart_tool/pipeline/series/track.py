@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from time_chart_tool.analysis.regression.judge import Judgement
 from time_chart_tool.analysis.regression.record import RunHeader, RunRecord
+from time_chart_tool.config.comm import CommSettings
+from time_chart_tool.config.dask import DaskSettings
 from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.config.series import Judging, check_ranks, split_command
 from time_chart_tool.errors import TimeChartError, UsageError
-from time_chart_tool.config.comm import CommSettings
-from time_chart_tool.config.dask import DaskSettings
 from time_chart_tool.pipeline.diagnose import run_stages
 from time_chart_tool.pipeline.job import open_job, write_job
 from time_chart_tool.pipeline.series.arrivals import folder_of, run_files_of
@@ -39,13 +39,13 @@ def track(
     ranks: str | None = None,
     judging: Judging | None = None,
     notify: str | None = None,
-    options: InputOptions | None = None,
+    input_options: InputOptions | None = None,
 ) -> Judgement:
     """Add a run to a series' history, and judge it against the runs that are dated before it.
 
     Tracking the same traces again changes nothing. `notify` needs `output_dir`, for the summary that it is given.
     """
-    stored, options = History(history, series), options or InputOptions()
+    stored, options = History(history, series), input_options or InputOptions()
     _check(run_id, ranks, notify, output_dir)
     job = open_job(traces, options)
     with tempfile.TemporaryDirectory(prefix="time-chart-tool-") as folder:
@@ -91,7 +91,9 @@ def _free_name(new: RunHeader, stored: Sequence[RunHeader]) -> str:
     """A job that writes to the same folder every night must not overwrite its own history."""
     own = [old for old in stored if old.run == new.run or old.run.startswith(f"{new.run}@")]
     for old in own:
-        is_completed = (old.gaps or (old.lone_rank and not new.lone_rank)) and abs((old.date - new.date).total_seconds()) < SAME_RUN_S
+        is_completed = (old.gaps or (old.lone_rank and not new.lone_rank)) and abs(
+            (old.date - new.date).total_seconds()
+        ) < SAME_RUN_S
         if old.signature == new.signature or is_completed:
             return old.run
     names = (new.run, f"{new.run}@{new.date:%Y-%m-%dT%H%M%S}", f"{new.run}@{new.signature}")

@@ -168,7 +168,7 @@ def _stack_sheet(deep: DeepAnalysis) -> Sheet:
     stacks = [points.text(f"{side}_stack").tolist() for side in ("fast", "slow", "during")]
     ranks, depths, frames = [], [], []
     for rank, texts in enumerate(zip(*stacks, strict=True), 1):
-        split = [text.split(SEPARATOR) if text else [] for text in texts]
+        split: list[list[str]] = [text.split(SEPARATOR) if text else [] for text in texts]
         for depth in range(max(map(len, split))):
             ranks.append(rank)
             depths.append(depth)

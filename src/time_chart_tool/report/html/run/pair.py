@@ -53,7 +53,8 @@ def _timeline(deep: DeepAnalysis, ops: Table) -> Lanes:
     origin_ns = int(np.concatenate([starts_ns, *first_ns]).min())
 
     def since_origin_us(times_ns: Array) -> Array:
-        return (times_ns - origin_ns) / 1000
+        times_us: Array = (times_ns - origin_ns) / 1000
+        return times_us
 
     spans = Table.concat(
         [
