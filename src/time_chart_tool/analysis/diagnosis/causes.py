@@ -91,9 +91,8 @@ def _explain_work(channel: str, own: Breakdown, peer: Breakdown, peer_rank: int,
 def _split(name: str, mine: Shapes, theirs: Shapes, excess: _WorkExcess) -> None:
     more_ns, more_calls = _time_ns(mine) - _time_ns(theirs), _count(mine) - _count(theirs)
     if more_calls > 0:
-        new_ns = sum(time_ns for dims, (_, time_ns) in mine.items() if dims not in theirs)
-        if new_ns and theirs.keys() <= mine.keys():
-            extra_ns = new_ns
+        if any(mine) and theirs.keys() <= mine.keys():
+            extra_ns = sum(ns * max(calls - theirs.get(dims, [0])[0], 0) // calls for dims, (calls, ns) in mine.items())
         else:
             extra_ns = _time_ns(mine) * more_calls // _count(mine) if any(mine) else max(more_ns, 0)
         excess.extra[name] += extra_ns

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Fix:
     """From each collective."""
     step_ns: Array
     """From the rank that gains most, in each step."""
+    moved_ns: Array | float = 0
+    """What it would add to each node, where work cannot be dropped but only moved."""
 
 
 @dataclass(frozen=True)
@@ -31,27 +34,28 @@ class Cost:
     lost_ns: float
     """What the fault would cost if it were the only one."""
     saving_ns: float
-    """What fixing only it would save, which is less where another fault hides it."""
+    """What fixing only it would save, which is less where another fault hides it or its work must be moved."""
     replayed: bool
 
 
 def price(run: Run, replay: Replay, fixes: Sequence[Fix]) -> list[Cost]:
-    totals_ns: dict[tuple[int, ...], float] = {(): float(replay.baseline_ns.sum())}
+    def replayed_ns(applied: tuple[int, ...], added_ns: Array | float = 0) -> float:
+        own_ns = replay.measured.own_ns + added_ns - sum(fixes[index].own_ns for index in applied)
+        transfer_ns = replay.measured.transfer_ns - sum(fixes[index].transfer_ns for index in applied)
+        durations = Durations(np.maximum(own_ns, 0), transfer_ns, replay.measured.delay_ns)
+        return float(replay.step_times_ns(durations).sum())
 
+    @cache
     def total_ns(applied: tuple[int, ...]) -> float:
-        if applied not in totals_ns:
-            own_ns = replay.measured.own_ns - sum(fixes[index].own_ns for index in applied)
-            transfer_ns = replay.measured.transfer_ns - sum(fixes[index].transfer_ns for index in applied)
-            durations = Durations(np.maximum(own_ns, 0), transfer_ns, replay.measured.delay_ns)
-            totals_ns[applied] = float(replay.step_times_ns(durations).sum())
-        return totals_ns[applied]
+        return replayed_ns(applied) if applied else float(replay.baseline_ns.sum())
 
     everything = tuple(range(len(fixes)))
     unmatched_ns = _unmatched_waits_ns(run)
     costs = []
     for index, fix in enumerate(fixes):
         lost_ns = total_ns(everything[:index] + everything[index + 1 :]) - total_ns(everything)
-        saving_ns = total_ns(()) - total_ns((index,))
+        fixed_ns = replayed_ns((index,), fix.moved_ns) if np.any(fix.moved_ns) else total_ns((index,))
+        saving_ns = max(total_ns(()) - fixed_ns, 0)
         direct_ns = float(np.minimum(fix.step_ns, unmatched_ns).sum())
         if direct_ns > lost_ns:
             costs.append(Cost(direct_ns, direct_ns, replayed=False))

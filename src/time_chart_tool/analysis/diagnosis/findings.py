@@ -147,15 +147,19 @@ def _candidate(run: Run, replay: Replay, group: list[tuple[Suspect, Explanation]
     ) > leader.excess_ns.max() / 10:
         evidence.append(f"It began its step {wording.elapsed(late_ns)} after rank {run.ranks[leader.peer]}.")
     explanation = replace(explanation, evidence=[*explanation.evidence, *evidence])
-    removal_ns = replay.removal_ns(run.of_cells(excess_ns))
+    fix = Fix(replay.removal_ns(run.of_cells(excess_ns)), np.zeros(len(run.comms)), excess_ns.max(axis=0))
     if explanation.cause == "stage_imbalance":
-        # Layers cannot be dropped, only moved, so every rank takes its share.
-        share = run.of_cells(np.broadcast_to(excess_ns.mean(axis=0), excess_ns.shape)) / np.maximum(
-            run.cells["compute_only_ns"], 1
-        )
-        removal_ns = removal_ns - run.nodes["compute_ns"] * share[run.nodes["cell"]]
-    fix = Fix(removal_ns, np.zeros(len(run.comms)), excess_ns.max(axis=0))
+        fix = _spread_evenly(run, fix, excess_ns)
     return _Candidate(explanation, affected, pattern, int(run.ranks[leader.peer]), fix)
+
+
+def _spread_evenly(run: Run, fix: Fix, excess_ns: Array) -> Fix:
+    """Layers cannot be dropped: the heavy stage comes down to the mean of all stages, and the others go up to it."""
+    cell = run.nodes["cell"]
+    mean_ns = run.of_cells(np.broadcast_to(excess_ns.mean(axis=0), excess_ns.shape))
+    share_ns = run.nodes["compute_ns"] * (mean_ns / np.maximum(run.cells["compute_only_ns"], 1))[cell]
+    heavy = run.of_cells(excess_ns)[cell] > 0
+    return replace(fix, own_ns=fix.own_ns - share_ns * heavy, moved_ns=share_ns * ~heavy)
 
 
 def _network_candidates(run: Run, troubled: Array) -> list[_Candidate]:
@@ -188,6 +192,8 @@ def _straggler(run: Run, candidate: _Candidate, lost_ns: float, saving_ns: float
     few_steps = len(run.step_numbers) < FEW_STEPS
     if few_steps:
         evidence.append(f"With fewer than {FEW_STEPS} steps, a passing disturbance looks the same: record more.")
+    if explanation.cause == "stage_imbalance":
+        evidence.append(f"Spreading that work evenly over the stages would save {wording.elapsed(saving_ns)}.")
     if not replayed:
         evidence.append("Many collectives are unmatched, so the cost is estimated from the excess itself.")
     counts = len(steps), len(run.step_numbers)

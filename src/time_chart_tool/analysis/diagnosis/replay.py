@@ -12,7 +12,7 @@ from time_chart_tool.analysis.diagnosis.graph import UNREACHED, Graph
 from time_chart_tool.analysis.diagnosis.ids import joint_ids
 from time_chart_tool.analysis.diagnosis.profile import CLOSES, ISSUES, OPENS
 from time_chart_tool.analysis.diagnosis.run import Run
-from time_chart_tool.analysis.grouping import max_by, numbered, ordinals
+from time_chart_tool.analysis.grouping import max_by, number, numbered, ordinals, sizes
 from time_chart_tool.analysis.quantiles import largest_by, low_quantile_by
 from time_chart_tool.table import Array, follow
 
@@ -60,11 +60,12 @@ class Replay:
         """Every op at its mean and every gap and transfer at its median, with the work spread evenly over all ranks."""
         run, nodes, cells = self._run, self._run.nodes, self._run.cells
         judged, cell = cells["judged"], nodes["cell"]
-        work_ns, gaps_ns = (np.bincount(cell, nodes[name], len(cells)) for name in ("usual_work_ns", "usual_gaps_ns"))
+        usual_work_ns = self._work_of_cohort_ns()
+        work_ns, gaps_ns = (np.bincount(cell, each, len(cells)) for each in (usual_work_ns, nodes["usual_gaps_ns"]))
         usual_gaps_ns = low_quantile_by(cells["cohort"][judged], gaps_ns[judged], run.cohort.max() + 1)[cells["cohort"]]
         work_scale = cells["compute_only_ns"][judged].mean() / np.maximum(work_ns, 1) * judged
         gap_scale = usual_gaps_ns / np.maximum(gaps_ns, 1) * judged
-        own_ns = nodes["usual_work_ns"] * work_scale[cell] + nodes["usual_gaps_ns"] * gap_scale[cell]
+        own_ns = usual_work_ns * work_scale[cell] + nodes["usual_gaps_ns"] * gap_scale[cell]
         return Durations(own_ns, self.usual(run.comms["moving_ns"]), self.usual(run.comms["delay_ns"]))
 
     def usual(self, values_ns: Array) -> Array:
@@ -76,8 +77,7 @@ class Replay:
     def removal_ns(self, excess_ns: Array) -> Array:
         """Share each cell's excess among its nodes, by where it took longer than its cohort between two collectives."""
         nodes, cells = self._run.nodes, self._run.cells
-        ends = (nodes["role"] == ISSUES) | (nodes["role"] == CLOSES)
-        stretch = np.cumsum(ends) - ends
+        ends, stretch = self._stretches()
         own_ns = self.measured.own_ns.copy()
         own_ns[self._opens] = cells["late_start_ns"]
         length_ns, cell = np.bincount(stretch, own_ns), nodes["cell"][ends]
@@ -87,6 +87,23 @@ class Replay:
         taken = np.minimum(excess_ns / np.maximum(np.bincount(cell, over_ns, len(cells)), 1), 1)
         removal_ns: Array = own_ns * (over_ns * taken[cell] / np.maximum(length_ns, 1))[stretch]
         return removal_ns
+
+    def _stretches(self) -> tuple[Array, Array]:
+        """Cut each step where it issues a collective. Masks the nodes that end a stretch, and numbers each node's."""
+        role = self._run.nodes["role"]
+        ends = (role == ISSUES) | (role == CLOSES)
+        return ends, np.cumsum(ends) - ends
+
+    def _work_of_cohort_ns(self) -> Array:
+        """Each node's usual work, with every stretch at its cohort's mean, so that one rank's extra op is shared."""
+        nodes, cells = self._run.nodes, self._run.cells
+        ends, stretch = self._stretches()
+        work_ns, cell = np.bincount(stretch, nodes["usual_work_ns"]), nodes["cell"][ends]
+        alike = number(cells["cohort"][cell], cells["judged"][cell], sizes(cell), ordinals(cell))
+        mean_ns = np.bincount(alike, work_ns)[alike] / sizes(alike)
+        share: Array = np.where(work_ns[stretch] > 0, nodes["usual_work_ns"] / np.maximum(work_ns, 1)[stretch], ends)
+        shared_ns: Array = share * mean_ns[stretch]
+        return shared_ns
 
     def _weights(self, durations: Durations) -> Array:
         # The order that `_build` refers to; row -1 is the zero at the end.

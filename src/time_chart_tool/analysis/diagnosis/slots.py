@@ -8,7 +8,7 @@ from time_chart_tool.analysis.diagnosis.host_activity import running_rows
 from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.lane import BETWEEN_OPS, Lane, Recording, State
 from time_chart_tool.analysis.grouping import min_by, numbered
-from time_chart_tool.analysis.quantiles import low_quantile_by
+from time_chart_tool.analysis.quantiles import low_quantile_by, quantile_by
 from time_chart_tool.analysis.stacks import stable_name
 from time_chart_tool.table import Array, Table, Text, follow
 
@@ -33,7 +33,7 @@ def slot_times(recordings: Sequence[Recording], lanes: Sequence[Lane]) -> list[T
         "instances": instances[slots],
         "mean_ns": (np.bincount(slots, whole["dur_ns"]) / instances)[slots],
         "median_ns": low_quantile_by(slots, whole["dur_ns"], count)[slots],
-        "median_gap_ns": low_quantile_by(slots, whole["gap_ns"], count)[slots],
+        "median_gap_ns": quantile_by(slots, whole["gap_ns"], count).astype(np.int64)[slots],
     }
     cuts = np.cumsum([len(table) for table in tables])[:-1]
     parts = {name: np.split(values, cuts) for name, values in usual.items()}

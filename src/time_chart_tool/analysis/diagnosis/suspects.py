@@ -140,9 +140,13 @@ def _compare(times: _Times, members: list[Array], on_device: bool, typical: list
         if name == "compute" and not on_device:
             # Where ranks share cores, the one that has a core to itself is no yardstick for the others.
             tested = -beyond_peers(-times.channels[name])
-        usual = _persistent(tested / scale_ns, limits)
+        noise_ns = step_noise(tested)
+        if on_device and len(tested) == 2:
+            # Their difference holds an erratic fault's own variation, so the steadier of the two shows the noise.
+            noise_ns = min(noise_ns, *(np.sqrt(2) * step_noise(row[None]) for row in times.channels[name]))
+        usual = _persistent(tested / scale_ns, noise_ns / scale_ns, limits)
         steady |= usual
-        flagged |= (usual[:, None] & (tested > 0)) | _spikes(tested / scale_ns, limits)
+        flagged |= (usual[:, None] & (tested > 0)) | _spikes(tested / scale_ns, noise_ns / scale_ns, limits)
     if not whole_stage:
         # Other ops or shapes are a fact and need no test, however much they vary from step to step.
         differs = np.abs(beyond_peers(times.signature)) > 0
@@ -179,11 +183,11 @@ def _unlikeness(late_ns: Array) -> Array:
     return distance
 
 
-def _persistent(excess: Array, limits: Limits) -> Array:
+def _persistent(excess: Array, noise: float, limits: Limits) -> Array:
     """Mask the rows whose median excess stands out from the noise of steps and from the spread of healthy rows."""
     level, steps = low_median(excess, 1), np.isfinite(excess).sum(axis=1)
     sigmas = largest_by_chance(len(excess)) + MARGIN_SIGMAS
-    error = STANDARD_ERROR_OF_MEDIAN * step_noise(excess) / np.sqrt(np.maximum(steps, 1))
+    error = STANDARD_ERROR_OF_MEDIAN * noise / np.sqrt(np.maximum(steps, 1))
     # With few steps their noise is unknown, so the excess must be as large as a spike.
     least = np.where(steps < FEW_STEPS, limits.spike, limits.level)
     found: Array = level > np.maximum(least, sigmas * np.maximum(error, row_spread(level)))
@@ -192,9 +196,10 @@ def _persistent(excess: Array, limits: Limits) -> Array:
     return found
 
 
-def _spikes(excess: Array, limits: Limits) -> Array:
+def _spikes(excess: Array, noise: float, limits: Limits) -> Array:
     sigmas = largest_by_chance(int(np.isfinite(excess).sum())) + MARGIN_SIGMAS
-    noise = step_noise(excess) if excess.shape[1] >= FEW_STEPS else row_spread(low_median(excess, 1))
+    if excess.shape[1] < FEW_STEPS:
+        noise = row_spread(low_median(excess, 1))
     found: Array = excess > max(limits.spike, sigmas * noise)
     if limits.scheduler_spike:
         # If no rank is at fault they are exchangeable, and the others' worst steps show what the scheduler can do.
