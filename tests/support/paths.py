@@ -11,3 +11,4 @@ needs_real_traces = pytest.mark.skipif(not TRACES.is_dir(), reason="the public t
 
 # Each real job, and each file that belongs to no job.
 REAL_INPUTS = sorted([*TRACES.glob("jobs/*"), *TRACES.glob("pairs/*/*"), *TRACES.glob("single/*")])
+MLU = TRACES / "jobs/mlu-8rank"

@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 
 from tests.support.commands import cli
-from tests.support.paths import REAL_INPUTS, TRACES, needs_real_traces
+from tests.support.paths import MLU, REAL_INPUTS, TRACES, needs_real_traces
 from tests.support.workflow import snakemake, write_config
 
 pytestmark = needs_real_traces
-MLU = TRACES / "jobs/mlu-8rank"
 FIELDS = ("kernel_count", "kernel_time_us", "compute_us", "exposed_comm_us")
 
 

@@ -25,6 +25,7 @@ from time_chart_tool.report.comm.deep import deep_sheets, write_deep
 from time_chart_tool.report.comm.overview import raw_sheet, statistics_sheets, write_raw_data, write_statistics
 from time_chart_tool.schema import Job
 from time_chart_tool.store.files import write_json
+from time_chart_tool.store.layout import COMM_FILES
 from time_chart_tool.table import Table
 
 if TYPE_CHECKING:
@@ -124,7 +125,9 @@ def comm_outputs(
     if len(whole.collectives) and not len(calibration.collectives):
         overview = replace(overview, notes=[_no_match(settings.kernel_prefix, whole)])
     deep = worst_pairs(job, calibration, settings.deep_count, settings.prev_kernel_pattern, statistics)
-    return write_comm(replace(overview, summaries=deep, deep=deep), output_dir, settings)
+    paths = write_comm(replace(overview, summaries=deep, deep=deep), output_dir, settings)
+    write_json(work / COMM_FILES, [path.name for path in paths])
+    return paths
 
 
 def comm_stage(work: Path, output_dir: Path, settings: CommSettings, dask: DaskSettings) -> None:
@@ -132,7 +135,6 @@ def comm_stage(work: Path, output_dir: Path, settings: CommSettings, dask: DaskS
     paths = comm_outputs(work, output_dir, settings, dask, WORKFLOW_TASKS)
     for old in set(output_dir.glob(f"{DEFAULT_STEM}_deep_analysis_step_*_idx_*")) - set(paths):
         old.unlink()
-    write_json(work / "comm.json", {"files": [path.name for path in paths]})
 
 
 def _open(traces: str | Path, prefix: str, options: InputOptions) -> tuple[Job, Calibration]:

@@ -16,9 +16,9 @@ from time_chart_tool.report.html.run.layout import RunResults, run_page
 from time_chart_tool.schema import Job
 from time_chart_tool.store import parquet
 from time_chart_tool.store.files import read_json
+from time_chart_tool.store.layout import COMM_FILES
 
 PAGE_FILE = "report.html"
-_LINKED_FILES = ("summary.json", "comm_statistics.xlsx", "comm_raw_data.xlsx", "comm_deep_analysis_*.xlsx")
 
 
 def write_run_page(work: Path, output_dir: Path, name: str) -> Path:
@@ -33,7 +33,7 @@ def write_run_page(work: Path, output_dir: Path, name: str) -> Path:
         statistics=collective_statistics(calibration.collectives),
         deep=_deep_analysis(job, calibration, summary),
         losses=job.losses,
-        files=[path.name for pattern in _LINKED_FILES for path in sorted(output_dir.glob(pattern))],
+        files=["summary.json", "budgets.parquet", *read_json(work / COMM_FILES, list[str])],
     )
     return write_page(output_dir / PAGE_FILE, run_page(name, results))
 

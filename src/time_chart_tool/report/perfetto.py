@@ -10,6 +10,8 @@ from xopen import xopen
 
 from time_chart_tool.analysis.grouping import number
 from time_chart_tool.analysis.timeline import Timeline
+from time_chart_tool.errors import UsageError
+from time_chart_tool.ingest.header import OWN_OUTPUT_KEY
 from time_chart_tool.store.files import atomic
 from time_chart_tool.table import Array, Table
 
@@ -49,6 +51,7 @@ class _FlowEnd(msgspec.Struct, gc=False):
 
 def write_timeline(path: Path, timeline: Timeline) -> None:
     """A name that ends in .gz is compressed."""
+    _check_is_ours(path)
     events = timeline.events
     # A thread's number must be unique over all processes, and differ from theirs.
     pid = 1 + number(events["rank"], events["on_device"], events.text("process").sorted().codes)
@@ -61,7 +64,7 @@ def write_timeline(path: Path, timeline: Timeline) -> None:
         "zero_epoch_ns": timeline.zero_ns,
         "notes": timeline.notes,
     }
-    head = msgspec.json.encode({"timeChartTool": about, "displayTimeUnit": "ms"})
+    head = msgspec.json.encode({OWN_OUTPUT_KEY: about, "displayTimeUnit": "ms"})
     with atomic(path) as unfinished, xopen(unfinished, "wb", threads=0) as file:
         file.write(head[:-1] + b',"traceEvents":[\n' + msgspec.json.encode(list(_names(events)))[1:-1])
         for first in range(0, len(events), EVENTS_PER_CHUNK):
@@ -71,6 +74,16 @@ def write_timeline(path: Path, timeline: Timeline) -> None:
             flows = _flows(events, timeline.links.take(slice(first, first + EVENTS_PER_CHUNK)), first)
             file.write(b",\n" + msgspec.json.encode(flows)[1:-1])
         file.write(b"\n]}\n")
+
+
+def _check_is_ours(path: Path) -> None:
+    """Other profilers call their traces timeline.json too."""
+    if path.exists():
+        with xopen(path, "rb", threads=0) as file:
+            if OWN_OUTPUT_KEY.encode() not in file.read(64):
+                raise UsageError(
+                    f"{path} exists, and this tool did not write it. Choose another output name or folder."
+                )
 
 
 def _names(events: Table) -> Iterator[dict[str, Any]]:

@@ -6,6 +6,8 @@ from pathlib import Path
 INFO_FILE = "info.json"
 # The one file of an entry whose trace held nothing usable.
 REFUSAL_FILE = "refused.json"
+# In a run's work folder: the names of its comm workbooks, which depend on the data.
+COMM_FILES = "comm.json"
 TABLE_NAMES = ("host", "device", "steps", "collectives", "memory")
 
 
