@@ -1,6 +1,7 @@
 """Times whole processes side by side with HolisticTraceAnalysis (HTA), and checks their answers."""
 
 import argparse
+import compileall
 import json
 import shutil
 from pathlib import Path
@@ -45,6 +46,8 @@ def main() -> None:
     options = parser.parse_args()
     root, scratch = options.folder.absolute(), options.folder.absolute() / "scratch"
 
+    # An install compiles the package, but an editable one does not.
+    compileall.compile_dir(CHECKOUT / "src", quiet=1)
     print("| Job | Case | Seconds | Times HTA's speed | Peak MB |\n|---|---|--:|--:|--:|")
     for job_name in options.job or CASES_OF:
         job = make_input(job_name, root / "inputs")

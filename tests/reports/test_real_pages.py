@@ -47,7 +47,9 @@ def test_the_index_leads_to_pages_that_all_work(open_page, results):  # noqa: F8
         use_everything(open_page(results / link))
 
     page = open_page(results / "runs/slow_loader/report.html")
-    assert page.locator("h1").inner_text().startswith("Rank 2 stalled in the data loader in 3 of 9 steps")
+    assert page.locator("h1").inner_text().startswith("Rank 2 stalled in the data loader in 3 of 9 steps (sleep, under")
+    assert page.locator(".finding code").first.inner_text() == "<built-in function sleep>"
+    assert "sleep" in page.locator("#late-against-early .lead").inner_text()
     assert "Late by" in hover(figure(page, "Lateness by rank and step"))
     for name in column(page.locator("#data-quality figure").last, "File"):
         assert (results / "runs/slow_loader" / name).exists()
@@ -74,7 +76,8 @@ def test_the_page_of_a_real_job(open_page, tmp_path, traces):  # noqa: F811
 
 
 def test_a_run_s_page_has_every_section(open_page, tmp_path):  # noqa: F811
-    job = Job(data=4, layers=1, ranks_per_host=2, clock_offset_us=9000, faults=(Fault("gc", (1,), 90, (2, 5)),))
+    faults = (Fault("gc", (1,), 90, (2, 5)),)
+    job = Job(data=4, layers=1, stacks=True, ranks_per_host=2, clock_offset_us=9000, faults=faults)
 
     page = open_page(diagnosed(simulate(job).write(tmp_path / "job"), tmp_path))
 

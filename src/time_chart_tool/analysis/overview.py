@@ -8,6 +8,8 @@ from time_chart_tool.analysis.diagnosis.summary import Summary
 from time_chart_tool.analysis.grouping import group_rows
 from time_chart_tool.table import Array, Table
 
+SAME_DELAY_SHARE = 0.8
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -86,7 +88,12 @@ def telling_wait(collectives: Table, summary: Summary) -> int | None:
         preferences.append(
             np.isin(late, finding.ranks) & ~np.isin(waiter, finding.ranks) & np.isin(step, finding.steps)
         )
-    return int(rows[np.lexsort(preferences)[-1]]) if len(rows) else None
+    if not len(rows):
+        return None
+    best = np.lexsort(preferences)[-1]
+    # Collectives that overlap compute all wait for one delay, and only the first of them shows it arising.
+    alike = (waiter == waiter[best]) & (late == late[best]) & (step == step[best])
+    return int(rows[alike & (preferences[0] >= SAME_DELAY_SHARE * preferences[0][best])][0])
 
 
 def _largest_of_each(table: Table, keys: list[str], column: str) -> Table:

@@ -107,11 +107,16 @@ def _sheets(result: ScalingResult) -> list[Sheet]:
     curve = "weak_scaling" if result.single else "step_us"
     chart = Chart("line", _RUN_COLUMNS[curve], "cards", [curve])
     return [
-        Sheet("Checks", pd.DataFrame(checks, columns=list(_CHECK_COLUMNS)), _CHECK_COLUMNS),
+        Sheet("Checks", pd.DataFrame(checks, columns=list(_CHECK_COLUMNS)), _CHECK_COLUMNS, is_prose=True),
         Sheet("Collectives", collectives[list(_COLLECTIVE_COLUMNS)], _COLLECTIVE_COLUMNS),
         Sheet("Runs", runs, _RUN_COLUMNS),
         *([Sheet("Curve", runs[["cards", curve]], _RUN_COLUMNS, chart=chart)] if len(runs) > 1 else []),
-        Sheet("Notes", pd.DataFrame({"note": [result.headline, *result.notes]}), {"note": "The verdict, then caveats"}),
+        Sheet(
+            "Notes",
+            pd.DataFrame({"note": [result.headline, *result.notes]}),
+            {"note": "The verdict, then caveats"},
+            is_prose=True,
+        ),
     ]
 
 

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 # Past this a workbook takes a spreadsheet program too long to open. It also keeps sheets within Excel's row limit.
 MAX_CELLS = 1_000_000
 MAX_NAME_CHARACTERS = 31
-MAX_CHART_ROWS = {"bar": 20, "stacked": 64, "line": 5000, "scatter": 5000}
+MAX_CHART_ROWS = {"bar": 12, "stacked": 64, "line": 5000, "scatter": 5000}
 INCOMPLETE_SHEET = "Incomplete data"
 COLUMNS_SHEET = "Columns"
 
@@ -69,6 +69,8 @@ class Sheet:
     chart: Chart | None = None
     images: Sequence[bytes | Path] = ()
     max_rows: int | None = None
+    is_prose: bool = False
+    """Its rows grow to show all of their text."""
 
 
 def write_workbook(path: Path, sheets: Sequence[Sheet], losses: Sequence[str] = ()) -> list[Path]:
@@ -150,7 +152,7 @@ def _write_whole(path: Path, frame: frames.Frame) -> None:
 def _add_sheet(book: Workbook, name: str, sheet: Sheet, row_count: int) -> Rows:
     headers = frames.column_names(sheet.frame)
     columns = [cells_of(sheet.frame, header, row_count) for header in headers]
-    worksheet = _start_sheet(book, name, headers, columns, _HEADER_COLOUR, max_width=60)
+    worksheet = _start_sheet(book, name, headers, columns, _HEADER_COLOUR, sheet.is_prose)
     if headers:
         worksheet.auto_filter.ref = f"A1:{get_column_letter(len(headers))}{row_count + 1}"
     for number, header in enumerate(headers, 1):
@@ -159,35 +161,42 @@ def _add_sheet(book: Workbook, name: str, sheet: Sheet, row_count: int) -> Rows:
             scale = ColorScaleRule(start_type="min", start_color="FFFFFF", end_type="max", end_color="F5A95B")  # type: ignore[no-untyped-call]
             worksheet.conditional_formatting.add(f"{letter}2:{letter}{row_count + 1}", scale)
     _add_pictures(worksheet, sheet, headers, row_count)
-    return Rows(worksheet, columns, [_style(worksheet, cells.number_format, wrap=False) for cells in columns])
+    return Rows(worksheet, columns, [_style(worksheet, cells, sheet.is_prose) for cells in columns])
 
 
 def _add_prose(book: Workbook, name: str, texts: Mapping[str, Sequence[str]], colour: str) -> Rows:
     table = Table({header: Text.of(column) for header, column in texts.items()})
     columns = [cells_of(table, header, len(table)) for header in texts]
-    worksheet = _start_sheet(book, name, list(texts), columns, colour, max_width=110)
-    return Rows(worksheet, columns, [_style(worksheet, "General", wrap=True)] * len(columns))
+    worksheet = _start_sheet(book, name, list(texts), columns, colour, is_prose=True)
+    return Rows(worksheet, columns, [_style(worksheet, cells, is_prose=True) for cells in columns])
 
 
 def _start_sheet(
-    book: Workbook, name: str, headers: Sequence[str], columns: Sequence[Cells], colour: str, max_width: int
+    book: Workbook, name: str, headers: Sequence[str], columns: Sequence[Cells], colour: str, is_prose: bool
 ) -> Worksheet:
     worksheet: Worksheet = book.create_sheet(name)
+    # A table's rows keep one line each, or a cell that lists 50 shapes would fill the screen.
+    worksheet.sheet_format.customHeight = not is_prose
+    max_width = 110 if is_prose and len(headers) <= 3 else 60
     font, fill = Font(name="Calibri", size=11, bold=True, color="FFFFFF"), PatternFill("solid", start_color=colour)
     for number, (header, cells) in enumerate(zip(headers, columns, strict=True), 1):
         cell = worksheet.cell(1, number, cell_text(header))
         cell.data_type, cell.font, cell.fill = "s", font, fill
-        width = max(display_width(header) + 4, min(cells.width + 2, max_width))  # 4: bold type and the filter's button
+        width = max(display_width(header) + 4, min(cells.width + 3, max_width))  # 4: bold type and the filter's button
         worksheet.column_dimensions[get_column_letter(number)].width = min(width, 255)
     if headers:
         worksheet.freeze_panes = "A2"
     return worksheet
 
 
-def _style(worksheet: Worksheet, number_format: str, *, wrap: bool) -> int:
+def _style(worksheet: Worksheet, cells: Cells, is_prose: bool) -> int:
     cell = Cell(worksheet, 1, 1)
-    cell.number_format = number_format
-    cell.alignment = Alignment(vertical="top", wrap_text=wrap)
+    cell.number_format = cells.number_format
+    if cells.number_format == "General":
+        # The indent parts it from the number on its left. Unwrapped lines would be drawn over the next rows.
+        cell.alignment = Alignment("left", "top", indent=1, wrap_text=is_prose or cells.has_lines)
+    else:
+        cell.alignment = Alignment(vertical="top")
     return cell.style_id
 
 
@@ -259,6 +268,7 @@ def _empty_chart(kind: str) -> BarChart | LineChart | ScatterChart:
     if kind == "bar":
         bars = BarChart(barDir="bar", gapWidth=40)
         bars.x_axis.scaling.orientation = "maxMin"  # the first row on top, as in the table
+        bars.x_axis.tickLblPos = "low"  # clear of negative bars
         return bars
     if kind == "stacked":
         return BarChart(grouping="stacked", overlap=100, gapWidth=40)

@@ -41,6 +41,7 @@ class Cells:
     number_format: str
     width: int
     was_cut: bool = False
+    has_lines: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,12 @@ def cells_of(frame: frames.Frame, name: str, row_count: int) -> Cells:
         return _number_cells(values)
     text_content = cache(_text_content)
     contents = [text_content(value) if isinstance(value, str) else _content(value) for value in values]
-    width = max((display_width(text[:200]) for text in {str(value) for value in values[:2000]}), default=0)
+    sample = {str(value) for value in values[:2000]}
+    width = max((display_width(text[:200].partition("\n")[0]) for text in sample), default=0)
     was_cut = any(len(content) > MAX_CELL_CHARACTERS // 2 and f"{_CUT_MARK}</t>" in content for content in contents)
     is_time = any(isinstance(value, datetime) for value in values)
-    return Cells(contents, "yyyy-mm-dd hh:mm:ss" if is_time else "General", width, was_cut)
+    has_lines = any("\n" in text for text in sample)
+    return Cells(contents, "yyyy-mm-dd hh:mm:ss" if is_time else "General", width, was_cut, has_lines)
 
 
 def _number_cells(values: list[Any]) -> Cells:

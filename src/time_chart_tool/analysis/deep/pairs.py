@@ -56,13 +56,12 @@ class DeepAnalysis:
         parts = self.change_points if self.change_points is not None else rank_parts(lag, 3)
         sizes_ns = np.abs(parts["added_ns"][:3])
         causes = [self._cause(parts, row) for row in np.flatnonzero(sizes_ns >= abs(lag.total_ns) / 50).tolist()]
-        text = (
-            f"Card {late} reached {self.kind} {self.comm_idx} of step {self.step} {duration(abs(lag.total_ns) / 1e3)}"
-        )
-        text += f" after card {early}." + (f" Largest parts: {'; '.join(causes)}." if causes else "")
+        text = f"Rank {late} was {duration(abs(lag.total_ns) / 1e3)} behind rank {early}"
+        text += f" at {self.kind} {self.comm_idx} of step {self.step}."
+        text += f" Largest parts: {'; '.join(causes)}." if causes else ""
         if (excess_ns := sizes_ns.sum() - abs(lag.total_ns)) > abs(lag.total_ns) / 5:
             queued = -np.sign(lag.total_ns) * lag.by_queue_ns > excess_ns / 2
-            reason = f"while card {early}'s collective sat queued" if queued else "elsewhere"
+            reason = f"while rank {early}'s collective sat queued" if queued else "elsewhere"
             text += f" It made up {duration(excess_ns / 1e3)} {reason}."
         return text
 

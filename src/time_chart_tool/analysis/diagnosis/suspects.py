@@ -100,7 +100,7 @@ class _Times:
 
 
 def find_suspects(run: Run) -> tuple[list[Suspect], Array]:
-    """Also returns each member's own time beyond its cohort's, by step."""
+    """Also returns each member's own time beyond its cohort's, and a heavy stage's beyond the others', by step."""
     cells = run.cells
     channels = {name: run.matrix(cells[f"{name}_ns"]) for name in CHANNELS[1:]}
     channels["idle"] += run.matrix(cells["late_start_ns"])
@@ -117,7 +117,10 @@ def find_suspects(run: Run) -> tuple[list[Suspect], Array]:
     if run.is_pipeline:
         stages = times.medians(cohorts)
         typical = [members[np.argmin(_unlikeness(late_ns[members]))] for members in cohorts]
-        suspects += _compare(stages, cohorts, run.on_device, typical)
+        heavy_stages = _compare(stages, cohorts, run.on_device, typical)
+        suspects += heavy_stages
+        for stage in heavy_stages:
+            late_ns[stage.members] += stage.excess_ns
         for members, stage_late_ns in zip(cohorts, beyond_peers(stages.own), strict=True):
             if len(members) == 1:
                 late_ns[members] = stage_late_ns

@@ -61,7 +61,9 @@ def statistics_sheets(overview: Overview) -> list[Sheet]:
     if overview.summaries:
         sheets.append(_summary_sheet(overview.summaries))
     if overview.notes:
-        sheets.append(sheet_of("Notes", [("Note", Text.of(overview.notes), "What limits these results.")]))
+        sheets.append(
+            sheet_of("Notes", [("Note", Text.of(overview.notes), "What limits these results.")], is_prose=True)
+        )
     return sheets
 
 

@@ -53,7 +53,7 @@ def _asset(name: str) -> Markup:
 
 def _with_code(sentence: str) -> Markup:
     """Set the names that a sentence quotes in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _script_json(value: object) -> Markup:

@@ -62,5 +62,5 @@ def _closing_sheets(inputs: Table, remarks: Remarks, notes: Sequence[str]) -> li
     lines = Table({"note": Text.of([*(f"Warning: {warning}" for warning in remarks.warnings), *notes])})
     return [
         Sheet("Inputs", inputs, describe(inputs)),
-        *([Sheet("Notes", lines, describe(lines))] if len(lines) else []),
+        *([Sheet("Notes", lines, describe(lines), is_prose=True)] if len(lines) else []),
     ]

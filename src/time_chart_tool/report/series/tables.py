@@ -91,7 +91,10 @@ def write_series_workbook(path: Path, judgement: Judgement, nights: Sequence[Nig
     chart = Chart("line", "Step time", "run", trend[1:], "µs") if nights else None
     sheets = [
         Sheet(
-            "Summary", pd.DataFrame(summary.items(), columns=["item", "text"]), {"item": "What", "text": "Its value"}
+            "Summary",
+            pd.DataFrame(summary.items(), columns=["item", "text"]),
+            {"item": "What", "text": "Its value"},
+            is_prose=True,
         ),
         Sheet("Changes", changes_frame(judgement), CHANGE_COLUMNS),
         Sheet("Trend", runs[trend], RUN_COLUMNS, chart=chart),

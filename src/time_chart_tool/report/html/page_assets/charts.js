@@ -94,7 +94,7 @@ function drawXYChart(figure, { x, y, series }) {
   const datasets = series.flatMap((one, index) => xyDatasets(one, index, x));
   const labels = { usePointStyle: true, boxHeight: 8, filter: (item) => !datasets[item.datasetIndex].isLowerEdge };
   const options = {
-    scales: { x: { ...scaleFor(x), grace: x.labels.length || x.log ? 0 : "1%" }, y: scaleFor(y) },
+    scales: { x: scaleFor(x), y: scaleFor(y) },
     interaction: { mode: "nearest", intersect: false },
     plugins: { legend: { display: series.length > 1 || (series[0]?.style === "points" && x.log), labels } },
   };

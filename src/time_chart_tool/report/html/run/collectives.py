@@ -42,7 +42,8 @@ def _known(table: Table) -> Table:
         for name in ("wait_ns", "transfer_ns"):
             known[name][table["unmatched_ns"] == table["dur_ns"]] = np.nan
         known["unmatched_ns"] = np.where(table["unmatched_ns"] > 0, table["unmatched_ns"], np.nan)
-    return table.assign(**known)
+    # With bare commas, a list of ranks reads as one large number.
+    return table.assign(**known, group_ranks=table.text("group_ranks").map(lambda ranks: ranks.replace(",", ", ")))
 
 
 def _filled(table: Table, headings: dict[str, str]) -> dict[str, str]:

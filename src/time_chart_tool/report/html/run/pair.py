@@ -5,6 +5,7 @@ import numpy as np
 from time_chart_tool.analysis.deep.lag import op_names
 from time_chart_tool.analysis.deep.pairs import DeepAnalysis
 from time_chart_tool.analysis.overview import sample_rows
+from time_chart_tool.analysis.stacks import SEPARATOR
 from time_chart_tool.report.colours import BLUE, GREEN, ORANGE
 from time_chart_tool.report.html.blocks import (
     Axis,
@@ -110,8 +111,15 @@ def _change_points(deep: DeepAnalysis, points: Table) -> Block:
     late = "fast" if deep.lag.total_ns >= 0 else "slow"
     stacks = zip(points.text("during_stack").tolist(), points.text(f"{late}_stack").tolist(), strict=True)
     table = points.assign(
-        part=points.text("part").map(_PART_WORDS.__getitem__), stack=Text.of(gap or own for gap, own in stacks)
+        part=points.text("part").map(_PART_WORDS.__getitem__),
+        stack=Text.of(" ← ".join(reversed((gap or own).split(SEPARATOR))) for gap, own in stacks),
     )
-    headings = {"added_ns": "Lag added", "part": "Where", "name": "Op", "during": "Meanwhile", "stack": "Call stack"}
+    headings = {
+        "added_ns": "Lag added",
+        "part": "Where",
+        "name": "Op",
+        "during": "Meanwhile",
+        "stack": "Call stack, innermost first",
+    }
     filled = {name: text for name, text in headings.items() if name == "added_ns" or table.text(name).where(bool).any()}
     return data_table(table, filled, "What added the lag")

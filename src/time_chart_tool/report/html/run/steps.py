@@ -57,6 +57,8 @@ def lateness_section(summary: Summary, budgets: Table) -> Section | None:
     late_us = cells["late_us"].round(1)
     heat_map = HeatMap("Lateness by rank and step", x, y, Axis("Late by", "us"), columns, rows, late_us, hover, top_us)
     lead = "Each rank's own time in a step, waiting apart, beyond that of the ranks that do the same work."
+    if summary.cohorts[0].stage is not None:
+        lead += " A heavy pipeline stage is set against the other stages."
     if max(len(grid.rank_bins[0]), len(grid.step_bins[0])) > 1:
         lead += " A cell covers several, and shows the latest of them."
     if len(cells) < len(grid.rank_bins) * len(grid.step_bins):
@@ -109,7 +111,7 @@ def _budget_chart(means: Table, key: str, parts: list[str], warmup: list[int], a
 
 def _cohorts(summary: Summary) -> DataTable:
     cohorts = summary.cohorts
-    columns = [Column("Ranks", "", [format_ranks(cohort.ranks) for cohort in cohorts])]
+    columns = [Column("Ranks", "", [format_ranks(cohort.ranks).replace(",", ", ") for cohort in cohorts])]
     if cohorts[0].stage is not None:
         columns.append(Column("Pipeline stage", "", [cohort.stage for cohort in cohorts]))
     columns.append(Column("Compute in a step", "us", [cohort.work_us for cohort in cohorts]))
@@ -120,7 +122,7 @@ def slow_tail_section(slow_tail: Table) -> Section:
     if not len(slow_tail):
         return Section("Slow 1%", [], "No op, frame or collective has rare slow instances on the critical path.")
     headings = {"name": "Name", "kind": "Kind", "critical_us": "On the critical path", "slow_count": "Slow calls"}
-    headings |= {"count": "Calls", "p50_us": "p50", "p99_us": "p99", "worst_us": "Worst"}
+    headings |= {"p50_us": "p50", "p99_us": "p99", "worst_us": "Worst"}
     headings |= {"worst_rank": "On rank", "worst_step": "In step"}
     lead = "Rare slow instances of work that is usually quick, by the time that they added to the critical path."
     return Section("Slow 1%", [data_table(slow_tail, headings, max_rows=_MAX_OPS)], lead)

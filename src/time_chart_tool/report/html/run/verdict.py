@@ -46,7 +46,7 @@ def figures(summary: Summary) -> list[Figure]:
     shown = [Figure("Step time", duration(summary.step_time_us), f"mean of {count(len(summary.steps), 'step')}")]
     if summary.slowdown and len(summary.ranks) > 1:
         ideal = duration(summary.step_time_us / summary.slowdown)
-        shown.append(Figure("Slowdown", f"{summary.slowdown:.2f}×", f"against an ideal {ideal}"))
+        shown.append(Figure("Slowdown", f"{summary.slowdown:.2f}×", f"ideal: {ideal}"))
 
     def part(label: str, column: str, note: str = "") -> list[Figure]:
         time_us = budget[column]
