@@ -7,7 +7,6 @@ BIN = $(VENV)/bin
 
 run: $(VENV)/installed
 	$(BIN)/time-chart-tool run --configfile config/config.yaml
-	@echo "Open results/index.html"
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

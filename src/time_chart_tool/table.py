@@ -7,8 +7,11 @@ on a job of many small files.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,8 +32,8 @@ class Text:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Text:
-        code_of: dict[str, int] = {}
-        codes = np.array([code_of.setdefault(text, len(code_of)) for text in texts], np.int32)
+        code_of: defaultdict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, texts), np.int32)
         return cls(codes, list(code_of))
 
     @classmethod
@@ -55,13 +58,13 @@ class Text:
 
     def where(self, test: Callable[[str], object]) -> Array:
         """Mask the rows that pass a test, which runs once for each distinct value."""
-        return np.fromiter(map(bool, map(test, self.values)), bool, len(self.values)).take(self.codes)
+        return np.fromiter(map(test, self.values), bool, len(self.values)).take(self.codes)
 
     def isin(self, *values: str) -> Array:
         return self.where(values.__contains__)
 
     def matches(self, pattern: str | re.Pattern[str]) -> Array:
-        return self.where(re.compile(pattern).search)
+        return self.where(_remembering_search(pattern))
 
     def map(self, change: Callable[[str], str]) -> Text:
         changed = Text.of(map(change, self.values))
@@ -74,6 +77,13 @@ class Text:
         new_codes = np.zeros(len(self.values), np.int32)
         new_codes[used] = np.arange(len(used))
         return Text(new_codes[self.codes], [self.values[code] for code in used])
+
+
+@lru_cache(64)
+def _remembering_search(pattern: str | re.Pattern[str]) -> Callable[[str], bool]:
+    """The ranks of a job share their names, so a worker that reads many small files searches each name once."""
+    search = re.compile(pattern).search
+    return lru_cache(1 << 15)(lambda text: search(text) is not None)
 
 
 @dataclass(frozen=True)

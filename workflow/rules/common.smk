@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -76,6 +77,13 @@ RUNS = {name: PLANS[name] for name in CONFIG.runs}
 
 # --directory says where relative paths start. Left set, it would also cancel the move into the results folder.
 workflow.overwrite_workdir = None
+
+
+onsuccess:
+    # Snakemake's rate limiter leaves timers that would keep the process for another second.
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
 
 
 onstart:

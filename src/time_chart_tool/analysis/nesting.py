@@ -28,6 +28,14 @@ def nearest(parent: Array, wanted: Array) -> Array:
     return found
 
 
+def nearest_to(rows: Array, parent: Array, wanted: Array) -> Array:
+    """As `nearest`, for a few rows of a large table."""
+    found, climbing = rows.copy(), np.arange(len(rows))
+    while len(climbing := climbing[(found[climbing] >= 0) & ~wanted[found[climbing]]]):
+        found[climbing] = parent[found[climbing]]
+    return found
+
+
 def self_times_ns(parent: Array, start_ns: Array, dur_ns: Array) -> Array:
     """Subtract from each event the union of its children, which may overlap in part."""
     children = np.flatnonzero(parent >= 0)

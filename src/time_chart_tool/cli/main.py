@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from time_chart_tool.cli.failures import exit_status_of
+from time_chart_tool.cli.process import tune_process
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
@@ -24,7 +25,9 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        tune_process()
+        argv = sys.argv[1:]
     parser = argparse.ArgumentParser(
         prog="time-chart-tool",
         description="Analyse the PyTorch profiler traces of every rank of a training job.",

@@ -22,6 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     config = load_config(arguments.configfile, dict(map(parse_override, arguments.config)))
     outcomes = run_workflow(config, arguments.snakemake_arguments)
+    if (index := Path(config.results, "index.html").expanduser()).exists():
+        log.info("Open %s", index)
     for name, outcome in outcomes.items():
         # Cron mails whatever is printed, so --log-level warning keeps a healthy series quiet.
         level = logging.WARNING if outcome.needs_attention else logging.INFO

@@ -8,6 +8,10 @@ from typing import Literal, NoReturn, get_origin, get_type_hints
 import msgspec
 
 from time_chart_tool.cli.failures import exit_status_of
+from time_chart_tool.cli.process import tune_process
+
+# On import, because a script imports its stage, and with it numpy, before it calls `run_stage`.
+tune_process()
 
 
 def run_stage(stage: Callable[..., object]) -> NoReturn:

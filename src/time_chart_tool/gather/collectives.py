@@ -9,7 +9,7 @@ from time_chart_tool.analysis.comm.statistics import collective_statistics
 from time_chart_tool.config.dask import DaskSettings
 from time_chart_tool.gather.cluster import run_tasks
 from time_chart_tool.schema import Job
-from time_chart_tool.store.entries import read_table
+from time_chart_tool.store.entries import read_joined
 from time_chart_tool.table import Table
 
 # A task costs Dask about a millisecond, and a cluster more, so each gets a good part of a second of work.
@@ -19,18 +19,15 @@ ROWS_PER_TASK = 200_000
 
 def gather_collectives(job: Job, dask: DaskSettings | None = None, max_workers: int | None = None) -> Table:
     """Every file's collectives, with `file` (its index in the job) and `row`."""
-    entries = [(index, Path(file.entry).absolute()) for index, file in enumerate(job.files)]
-    batches = [entries[first : first + FILES_PER_TASK] for first in range(0, len(entries), FILES_PER_TASK)]
+    entries = [Path(file.entry).absolute() for file in job.files]
+    batches = [(first, entries[first : first + FILES_PER_TASK]) for first in range(0, len(entries), FILES_PER_TASK)]
     return Table.concat(run_tasks(_read_collectives, batches, dask, max_workers))
 
 
-def _read_collectives(entries: Sequence[tuple[int, Path]]) -> Table:
-    tables = [read_table(entry, "collectives") for _, entry in entries]
-    counts = [len(table) for table in tables]
-    return Table.concat(tables).assign(
-        file=np.repeat([index for index, _ in entries], counts),
-        row=np.concatenate([np.arange(count) for count in counts]),
-    )
+def _read_collectives(batch: tuple[int, Sequence[Path]]) -> Table:
+    first, entries = batch
+    collectives = read_joined(entries, "collectives")
+    return collectives.assign(file=first + collectives["file"])
 
 
 def gather_statistics(

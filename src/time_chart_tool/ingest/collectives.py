@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from time_chart_tool.analysis.nesting import nearest
+from time_chart_tool.analysis.nesting import nearest_to
 from time_chart_tool.analysis.ranks import format_ranks, parse_ranks
 from time_chart_tool.ingest.columns import CommArgs
 from time_chart_tool.ingest.events import integer
@@ -81,7 +81,7 @@ def _from_kernels(host: Table, kernels: Table, rows: Array) -> Table:
     site = np.where(kernels["launch"] >= 0, kernels["launch"], kernels["op"])
 
     def around_site(wanted: Array) -> Array:
-        return follow(nearest(host["parent"], wanted), site) if len(site) and wanted.any() else np.full(len(site), -1)
+        return nearest_to(site, host["parent"], wanted) if wanted.any() else np.full(len(site), -1)
 
     return kernels.select(
         ["name", "step", "stream", "start_ns", "dur_ns", "launch_start_ns", "suspect", "comm"]

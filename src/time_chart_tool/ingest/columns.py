@@ -195,6 +195,8 @@ class Collector:
     def _read_args(self, route: int, args: list[Args]) -> dict[str, Array]:
         if route == FRAME:
             return {"own_id": integers([each.python_id for each in args], 0)}
+        if route == CALL:
+            return {"link": integers([each.correlation for each in args])}
         columns = {"own_id": integers([each.external_id or each.external_id_2021 for each in args], 0)}
         if route == OP:
             columns["link"] = integers([each.sequence for each in args])
@@ -206,7 +208,8 @@ class Collector:
             columns["inputs"] = packed("i", [self._grids[bytes(each.grid)] for each in args])
         if route in (PAIRED, COPY):
             columns["bytes"] = np.array([_copied_bytes(each) for each in args], np.int64)
-        if comm_rows := [row for row, each in enumerate(args) if each.collective is not None]:
+        if (kinds := [each.collective for each in args]).count(None) < len(args):
+            comm_rows = [row for row, kind in enumerate(kinds) if kind is not None]
             columns["comm"] = np.full(len(args), -1, np.int32)
             columns["comm"][comm_rows] = len(self._comms) + np.arange(len(comm_rows))
             self._comms += (CommArgs(*_comm_values(args[row])) for row in comm_rows)
@@ -214,11 +217,11 @@ class Collector:
 
     def _number_inputs(self, args: list[Args]) -> Array:
         inputs, join = self._inputs, INPUT_SEPARATOR.join
-        texts = (
-            (each.input_dims or each.input_dims_2021, each.input_types, each.input_strides, each.call_stack)
-            for each in args
-        )
-        return packed("i", [inputs[text] for text in map(join, texts)])
+        codes = [
+            inputs[join((arg.input_dims or arg.input_dims_2021, arg.input_types, arg.input_strides, arg.call_stack))]
+            for arg in args
+        ]
+        return packed("i", codes)
 
 
 def _pick(events: Sequence[Event], rows: Array) -> list[Event]:

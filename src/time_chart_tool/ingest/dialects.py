@@ -90,22 +90,17 @@ DIALECTS = (
     ),
 )
 
-STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")
+STEP_MARK = re.compile(r"^ProfilerStep#(\d{1,18})$")
 MEMORY_EVENT = "[memory]"
 COUNTER_RANGE = "cuda_profiler_range"
 BACKWARD_FLOW = "fwdbwd"
 REDUNDANT_FLOW = "ac2g"  # only repeats `correlation`
 LAUNCH_FLOW = "async_npu"
-_SETUP_NAMES = re.compile(
+# Host events that compile code or allocate from the driver.
+SETUP_NAMES = re.compile(
     r"^(cuda|hip|cn|cnrt)(Malloc|HostAlloc|HostMalloc|MallocHost)$|^(cu|hip|cn)(Module|Library)Load"
     r"|\(dynamo_timed\)$|^_compile\.|^compile_fx|CachingAutotuner\.(benchmark|precompile)|^AscendCL@opCompile$"
 )
-
-
-@lru_cache(NAMES_REMEMBERED)
-def is_setup(name: str) -> bool:
-    """Tell whether a host event compiles code or allocates from the driver."""
-    return bool(_SETUP_NAMES.search(name))
 
 
 def _any_of(patterns: list[str]) -> list[re.Pattern[str]]:

@@ -55,7 +55,7 @@ def find_roles(raw: RawTrace, classifier: Classifier) -> Text:
             tasks = names[rows].sorted()
             of_name = [ROLES.index(classifier.role_of_task(role, name)) for name in tasks.values]
             roles.codes[rows] = np.array(of_name)[tasks.codes]
-    roles.codes[roles.isin("op", "annotation") & names.where(dialects.STEP_MARK.match)] = ROLES.index("step")
+    roles.codes[roles.isin("op", "annotation") & names.matches(dialects.STEP_MARK)] = ROLES.index("step")
     return roles
 
 

@@ -36,7 +36,7 @@ def assign_steps(host: Table, device: Table) -> tuple[Table, Table, Table]:
 
     end_ns = np.append(start_ns[1:], ends_ns.max(initial=start_ns[-1]))
     work_steps = np.append(host_step[host.text("kind").isin("op")], device_step)
-    setup = host.text("name").where(dialects.is_setup)
+    setup = host.text("name").matches(dialects.SETUP_NAMES)
     steps = Table(
         {
             "number": numbers,

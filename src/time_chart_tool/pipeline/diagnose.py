@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.pipeline.calibrate import calibrate_job, write_calibration
 from time_chart_tool.pipeline.job import open_job, read_job, write_job
 from time_chart_tool.pipeline.verdict import judge_run, publish
+from time_chart_tool.pipeline.workers import side_by_side
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,11 +76,17 @@ def run_stages(
 ) -> Diagnosis:
     """Do everything that follows the job's assembly in `work`. `name` titles the report."""
     write_calibration(work, calibrate_job(read_job(work), dask, max_workers))
-    verdict = judge_run(work, max_workers)
     if output_dir is None:
-        return Diagnosis(verdict, [])
-    from time_chart_tool.pipeline.comm import comm_outputs
+        return Diagnosis(judge_run(work, max_workers), [])
     from time_chart_tool.pipeline.report import write_run_page
 
-    paths = [*publish(work, output_dir), *comm_outputs(work, output_dir, comm, dask)]
-    return Diagnosis(verdict, [*paths, write_run_page(work, output_dir, name)])
+    verdict, workbooks = side_by_side(
+        partial(judge_run, work, max_workers), partial(_write_workbooks, work, output_dir, comm, dask), max_workers
+    )
+    return Diagnosis(verdict, [*publish(work, output_dir), *workbooks, write_run_page(work, output_dir, name)])
+
+
+def _write_workbooks(work: Path, output_dir: Path, comm: CommSettings, dask: DaskSettings) -> list[Path]:
+    from time_chart_tool.pipeline.comm import comm_outputs
+
+    return comm_outputs(work, output_dir, comm, dask)

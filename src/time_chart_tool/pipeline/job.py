@@ -15,7 +15,7 @@ from time_chart_tool.pipeline.extract import extract_files
 from time_chart_tool.pipeline.identity import settle
 from time_chart_tool.schema import Extracted, Job, KernelTotals
 from time_chart_tool.store import cache
-from time_chart_tool.store.entries import read_table
+from time_chart_tool.store.entries import read_joined
 from time_chart_tool.store.files import read_json, write_json
 from time_chart_tool.table import Table
 
@@ -62,14 +62,9 @@ def rank_totals(job: Job) -> dict[int, KernelTotals]:
 
 def read_steps(job: Job) -> Table:
     """List each file's steps, with times on that file's own axis."""
-    steps = Table.concat(
-        [read_table(f.entry, "steps", ["start_ns", "end_ns", "work_count", "setup_ns"]) for f in job.files]
-    )
-    step_counts = [len(file.step_numbers) for file in job.files]
+    steps = read_joined([file.entry for file in job.files], "steps", ["start_ns", "end_ns", "work_count", "setup_ns"])
     steps = steps.assign(
-        file=np.repeat(np.arange(len(job.files)), step_counts),
-        row=np.concatenate([np.arange(step_count) for step_count in step_counts]),
-        rank=np.repeat([file.rank for file in job.files], step_counts),
+        rank=np.array([file.rank for file in job.files])[steps["file"]],
         step=np.concatenate([file.step_numbers for file in job.files]),
     )
     return steps.assign(verdict_role=step_roles(steps))

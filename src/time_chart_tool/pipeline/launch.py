@@ -20,6 +20,7 @@ from time_chart_tool.store.fingerprint import PACKAGE, digest
 from time_chart_tool.store.locks import locked
 
 _CHOOSES_EXECUTOR = re.compile(r"(--profile|--executor|-e)(=|$)")
+_EXPLAINS_JOBS = re.compile(r"--dry|--verbose|--printshellcmds|-[a-zA-Z]*[np]")
 
 
 def workflow_root() -> Path:
@@ -41,6 +42,8 @@ def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> dic
         *("--directory", config.results),
         # On a cluster, --cores would cap each job's threads at what this host has.
         *(() if any(map(_CHOOSES_EXECUTOR.match, snakemake_arguments)) else ("--cores", str(usable_workers()))),
+        # The account of each job is what a dry run is for. Otherwise it buries the warnings.
+        *(() if any(map(_EXPLAINS_JOBS.match, snakemake_arguments)) else ("--quiet", "rules", "host")),
         # By path, so that a `profiles` folder of the user's own cannot take its place.
         *("--workflow-profile", str(workflow_root() / "workflow/profiles/default")),
         *snakemake_arguments,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 MIB = 1 << 20
 GIB = 1 << 30
-MIB_FOR_A_THREAD = 512
+MIB_FOR_A_THREAD = 128
 
 
 @dataclass(frozen=True)

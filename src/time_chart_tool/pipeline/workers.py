@@ -4,10 +4,14 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from time_chart_tool.errors import TimeChartError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,7 +34,23 @@ def each_in_processes(
     if worker_count <= 1:
         yield from map(function, items)
         return
+    with _pool(worker_count) as pool:
+        yield from pool.map(function, items, chunksize=max(1, len(items) // (worker_count * 16)))
 
+
+def side_by_side(
+    first: Callable[[], Item], second: Callable[[], Result], max_workers: int | None
+) -> tuple[Item, Result]:
+    """Run `second` in another process, if there is a CPU for one, while this one runs `first`."""
+    if (max_workers or usable_workers()) == 1:
+        return first(), second()
+    with _pool(1) as pool:
+        pending = pool.submit(second)
+        return first(), pending.result()
+
+
+@contextmanager
+def _pool(worker_count: int) -> "Iterator[Executor]":
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
@@ -38,7 +58,7 @@ def each_in_processes(
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
     pool = ProcessPoolExecutor(worker_count, context)
     try:
-        yield from pool.map(function, items, chunksize=max(1, len(items) // (worker_count * 16)))
+        yield pool
     except BrokenProcessPool:
         raise TimeChartError("A worker was killed, most likely for lack of memory. Lower --max-workers.") from None
     finally:

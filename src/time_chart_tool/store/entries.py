@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from time_chart_tool.schema import TABLES, Trace, TraceInfo
 from time_chart_tool.store import parquet
@@ -34,3 +35,10 @@ def read_info(entry: Path) -> TraceInfo:
 def read_table(entry: str | Path, name: str, columns: Sequence[str] | None = None) -> Table:
     """Read some columns of one of a trace's tables, as listed in `schema.TABLES`."""
     return parquet.read_table(Path(entry, table_file(name)), columns)
+
+
+def read_joined(entries: Sequence[str | Path], name: str, columns: Sequence[str] | None = None) -> Table:
+    """One table of many traces, with `file` (an index into `entries`) and `row`."""
+    table, counts = parquet.read_tables([Path(entry, table_file(name)) for entry in entries], columns)
+    file = np.repeat(np.arange(len(entries)), counts)
+    return table.assign(file=file, row=np.arange(len(file)) - np.searchsorted(file, file))

@@ -31,9 +31,14 @@ def write_table(path: Path, table: Table) -> None:
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:
-    with pa.OSFile(str(path)) as file:
-        arrow = pq.ParquetFile(file).read(columns, use_threads=False, use_pandas_metadata=False)
-    return Table(dict(zip(arrow.column_names, map(_from_arrow, arrow.columns), strict=True)))
+    return read_tables([path], columns)[0]
+
+
+def read_tables(paths: Sequence[Path], columns: Sequence[str] | None = None) -> tuple[Table, list[int]]:
+    """Join files of one schema, and count the rows of each. Converting them one by one would cost more than reading."""
+    parts = [_read_arrow(path, columns) for path in paths]
+    arrow = pa.concat_tables(parts)
+    return Table(dict(zip(arrow.column_names, map(_from_arrow, arrow.columns), strict=True))), list(map(len, parts))
 
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
@@ -42,9 +47,13 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
 
 
 def read_frame(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    with pa.OSFile(str(path)) as file:
-        frame: pd.DataFrame = pq.ParquetFile(file).read(columns, use_threads=False).to_pandas(use_threads=False)
+    frame: pd.DataFrame = _read_arrow(path, columns).to_pandas(use_threads=False)
     return frame
+
+
+def _read_arrow(path: Path, columns: Sequence[str] | None) -> pa.Table:
+    with pa.OSFile(str(path)) as file:
+        return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
 
 
 def _to_arrow(column: Array | Text) -> pa.Array:
