@@ -46,7 +46,7 @@ rule comm:
             dask=CONFIG.dask,
         ),
     shell:
-        "{params.command} log={log:q}"
+        "{params.command} threads={threads} log={log:q}"
 
 
 TARGETS += expand(rules.comm.output, run=RUNS)

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         from time_chart_tool.pipeline.comm import analyse_comm, write_comm
 
         overview = analyse_comm(arguments.traces, settings, selection, options)
-        paths = write_comm(overview, arguments.output_dir, settings, arguments.output_name)
+        paths = write_comm(overview, arguments.output_dir, settings, options.max_workers, arguments.output_name)
     if len(overview.statistics):
         _show_overview(overview, suggest_step=not selection.wants_deep)
     for deep in overview.deep[:10]:

@@ -124,10 +124,10 @@ def _from_host_spans(host: Table, rows: Array) -> Table:
 
 def _describe(name: str, sources: list[CommArgs], call: str, dims: str, types: str, info: TraceInfo) -> dict[str, Any]:
     """Take each fact from the first that has it: the kernel's args, its op's args, the library call, its name."""
-    args = CommArgs._make(
-        next((value for value in values if value != absent), absent)
-        for absent, *values in zip(CommArgs(), *sources, strict=True)
-    )
+    args = CommArgs()
+    for source in reversed(sources):
+        facts = zip(CommArgs(), args, source, strict=True)
+        args = CommArgs(*[old if new == absent else new for absent, old, new in facts])
     kinds = (kind_of(str(args.collective or "")), kind_of(call.partition(":")[2]), kind_of(name.partition("<")[0]))
     kind = next((each for each in kinds if each != "unknown"), "unknown")
     in_elements, out_elements = integer(args.in_elements), integer(args.out_elements)

@@ -134,8 +134,9 @@ class Classifier:
         self._runtime_processes = _any_of([each for dialect in DIALECTS for each in dialect.runtime_processes])
         self._comm_processes = _any_of([each for dialect in DIALECTS for each in dialect.comm_processes])
         self._own_device_processes = _any_of(list(extra.device_processes))
+        self.role_in_process = lru_cache(NAMES_REMEMBERED)(self._role_in_process)
 
-    def role_in_process(self, role: str, process_name: str, has_device_work: bool) -> str:
+    def _role_in_process(self, role: str, process_name: str, has_device_work: bool) -> str:
         """Refine a category's role by the process that the events are in."""
         if _matches(self._ignored_processes, process_name) and not _matches(self._own_device_processes, process_name):
             return "mirror"

@@ -15,7 +15,7 @@ from time_chart_tool.config.reading import Limits
 from time_chart_tool.errors import BadTraceError
 
 MIB = 1 << 20
-READ_BYTES = 1 << 16
+READ_BYTES = 1 << 18
 EXPANSION_CHECKED_PAST_BYTES = 32 * MIB
 
 

@@ -51,7 +51,7 @@ class Splitter:
         self._head = self.metadata = self._read_head()
         while not self._finished:
             self._load(self._chunk_bytes)
-            stop = min(len(self._text), self._position + self._chunk_bytes)
+            stop = min(len(self._text), self._position + self._chunk_bytes * 3 // 2)
             cut = self._guess_cut(stop)
             if cut and (chunk := Chunk.decode(memoryview(self._text)[self._position : cut.start() + 1])):
                 self._position = cut.end()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.comm.overview import Overview, roll_up, with_prefix
-from time_chart_tool.analysis.deep.pairs import by_waiting, has_cards
+from time_chart_tool.analysis.deep.pairs import DeepAnalysis, by_waiting, has_cards
 from time_chart_tool.analysis.ranks import format_ranks
 from time_chart_tool.config.comm import CommSettings, Selection
 from time_chart_tool.config.dask import DaskSettings
@@ -21,6 +22,7 @@ from time_chart_tool.gather.collectives import gather_statistics
 from time_chart_tool.pipeline.calibrate import calibrate_job, read_calibration
 from time_chart_tool.pipeline.deep import DeepAnalyser, worst_pairs
 from time_chart_tool.pipeline.job import open_job, read_job
+from time_chart_tool.pipeline.workers import map_in_processes
 from time_chart_tool.report.comm.deep import deep_sheets, write_deep
 from time_chart_tool.report.comm.overview import raw_sheet, statistics_sheets, write_raw_data, write_statistics
 from time_chart_tool.schema import Job
@@ -72,8 +74,9 @@ def comm(
     """Do what the `comm` command does. Workbooks are written only if `output_dir` is given."""
     settings = CommSettings(kernel_prefix, prev_kernel_pattern)
     selection = Selection(step, comm_idx, fastest_card_idx, slowest_card_idx)
-    overview = analyse_comm(traces, settings, selection, input_options or InputOptions())
-    paths = [] if output_dir is None else write_comm(overview, Path(output_dir), settings)
+    options = input_options or InputOptions()
+    overview = analyse_comm(traces, settings, selection, options)
+    paths = [] if output_dir is None else write_comm(overview, Path(output_dir), settings, options.max_workers)
 
     def frames(sheets: list[Sheet]) -> dict[str, pd.DataFrame]:
         return {each.name: each.frame.to_frame() for each in sheets if isinstance(each.frame, Table)}
@@ -105,34 +108,47 @@ def analyse_comm(traces: str | Path, settings: CommSettings, selection: Selectio
     return _add_deep(overview, DeepAnalyser(job, calibration, settings.prev_kernel_pattern), settings, selection)
 
 
-def write_comm(overview: Overview, output_dir: Path, settings: CommSettings, stem: str = DEFAULT_STEM) -> list[Path]:
+def write_comm(
+    overview: Overview, output_dir: Path, settings: CommSettings, max_workers: int | None, stem: str = DEFAULT_STEM
+) -> list[Path]:
     paths = write_raw_data(output_dir / f"{stem}_raw_data.xlsx", overview)
     paths += write_statistics(output_dir / f"{stem}_statistics.xlsx", overview)
-    for deep in overview.deep:
-        path = output_dir / f"{stem}_deep_analysis_step_{deep.step}_idx_{deep.comm_idx}.xlsx"
-        paths += write_deep(path, deep, settings, overview.losses)
-    return paths
+    if overview.deep and settings.pictures:
+        from time_chart_tool.report.comm import pictures  # noqa: F401  Imported before the workers fork.
+    write = partial(_write_deep, output_dir, stem, settings, overview.losses)
+    return paths + [path for written in map_in_processes(write, overview.deep, max_workers) for path in written]
+
+
+def _write_deep(folder: Path, stem: str, settings: CommSettings, losses: list[str], deep: DeepAnalysis) -> list[Path]:
+    return write_deep(
+        folder / f"{stem}_deep_analysis_step_{deep.step}_idx_{deep.comm_idx}.xlsx", deep, settings, losses
+    )
 
 
 def comm_outputs(
-    work: Path, output_dir: Path, settings: CommSettings, dask: DaskSettings | None = None, min_tasks: int = 1
+    work: Path,
+    output_dir: Path,
+    settings: CommSettings,
+    dask: DaskSettings,
+    max_workers: int | None,
+    min_tasks: int = 1,
 ) -> list[Path]:
     """Write a calibrated run's workbooks, with deep ones for the collectives that cost the most waiting."""
     job, whole = read_job(work), read_calibration(work)
     calibration = with_prefix(whole, settings.kernel_prefix)
-    statistics = gather_statistics(calibration.collectives, dask, min_tasks=min_tasks)
+    statistics = gather_statistics(calibration.collectives, dask, max_workers, min_tasks)
     overview = _overview(job, calibration, calibration.collectives, statistics)
     if len(whole.collectives) and not len(calibration.collectives):
         overview = replace(overview, notes=[_no_match(settings.kernel_prefix, whole)])
     deep = worst_pairs(job, calibration, settings.deep_count, settings.prev_kernel_pattern, statistics)
-    paths = write_comm(replace(overview, summaries=deep, deep=deep), output_dir, settings)
+    paths = write_comm(replace(overview, summaries=deep, deep=deep), output_dir, settings, max_workers)
     write_json(work / COMM_FILES, [path.name for path in paths])
     return paths
 
 
-def comm_stage(work: Path, output_dir: Path, settings: CommSettings, dask: DaskSettings) -> None:
+def comm_stage(work: Path, output_dir: Path, settings: CommSettings, dask: DaskSettings, threads: int) -> None:
     """The workflow's rule. Snakemake cannot know the deep workbooks' names, so this clears the old ones."""
-    paths = comm_outputs(work, output_dir, settings, dask, WORKFLOW_TASKS)
+    paths = comm_outputs(work, output_dir, settings, dask, threads, WORKFLOW_TASKS)
     for old in set(output_dir.glob(f"{DEFAULT_STEM}_deep_analysis_step_*_idx_*")) - set(paths):
         old.unlink()
 

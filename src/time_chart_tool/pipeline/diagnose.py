@@ -81,12 +81,16 @@ def run_stages(
     from time_chart_tool.pipeline.report import write_run_page
 
     verdict, workbooks = side_by_side(
-        partial(judge_run, work, max_workers), partial(_write_workbooks, work, output_dir, comm, dask), max_workers
+        partial(judge_run, work, max_workers),
+        partial(_write_workbooks, work, output_dir, comm, dask, max_workers),
+        max_workers,
     )
     return Diagnosis(verdict, [*publish(work, output_dir), *workbooks, write_run_page(work, output_dir, name)])
 
 
-def _write_workbooks(work: Path, output_dir: Path, comm: CommSettings, dask: DaskSettings) -> list[Path]:
+def _write_workbooks(
+    work: Path, output_dir: Path, comm: CommSettings, dask: DaskSettings, max_workers: int | None
+) -> list[Path]:
     from time_chart_tool.pipeline.comm import comm_outputs
 
-    return comm_outputs(work, output_dir, comm, dask)
+    return comm_outputs(work, output_dir, comm, dask, max_workers)

@@ -35,7 +35,7 @@ def each_in_processes(
         yield from map(function, items)
         return
     with _pool(worker_count) as pool:
-        yield from pool.map(function, items, chunksize=max(1, len(items) // (worker_count * 16)))
+        yield from pool.map(function, items, chunksize=max(1, len(items) // (worker_count * 64)))
 
 
 def side_by_side(

@@ -6,6 +6,7 @@ Arrays cross by buffer, because pyarrow's converters import pandas, which would 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,11 +47,6 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
         pq.write_table(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1), file)
 
 
-def read_frame(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
-    frame: pd.DataFrame = _read_arrow(path, columns).to_pandas(use_threads=False)
-    return frame
-
-
 def _read_arrow(path: Path, columns: Sequence[str] | None) -> pa.Table:
     with pa.OSFile(str(path)) as file:
         return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
@@ -58,12 +54,17 @@ def _read_arrow(path: Path, columns: Sequence[str] | None) -> pa.Table:
 
 def _to_arrow(column: Array | Text) -> pa.Array:
     if isinstance(column, Text):
-        encoded = list(map(str.encode, column.values))
-        offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
-        values = pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
-        return pa.DictionaryArray.from_arrays(_to_arrow(column.codes), values, safe=False)
+        return pa.DictionaryArray.from_arrays(_to_arrow(column.codes), _strings(tuple(column.values)), safe=False)
     data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
+
+
+@lru_cache(64)
+def _strings(values: tuple[str, ...]) -> pa.Array:
+    """Remembered, because the ranks of a job share their names."""
+    encoded = list(map(str.encode, values))
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
 def _from_arrow(column: pa.ChunkedArray) -> Array | Text:
