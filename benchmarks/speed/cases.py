@@ -84,7 +84,7 @@ CASES_OF = {
     "deep_gzip": FROM_NOTHING,
     "stacks": (*FROM_NOTHING, "analysis again, name", "analysis again, call_stack"),
     "hybrid": FROM_NOTHING,
-    "huge_file": ("analysis", "diagnose"),
+    "huge_file": ("analysis", "analysis again, call_stack", "analysis, Python API", "diagnose"),
     "ranks_410": SCALE,
     "ranks_4096": SCALE,
     "steps_40": SCALE,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-SAMPLE_EVERY_S = 0.2
+SAMPLE_EVERY_S = 0.1
 
 
 @dataclass(frozen=True, order=True)

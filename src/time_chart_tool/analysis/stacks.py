@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -66,6 +67,8 @@ def forward_rows(host: Table, rows: Array) -> Array:
 
 def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
     """One of DIRECTIONS for each row: `bwd` under a linked backward node, else as its outermost telling frame says."""
+    if not len(rows):
+        return Text(rows, DIRECTIONS)
     if source == "args":
         stacks = _recorded_frames(host, rows)
         first_told = [next(filter(None, map(_direction, frames)), _NONE) for frames in stacks.frames]
@@ -74,7 +77,7 @@ def directions(host: Table, rows: Array, source: StackSource = "tree") -> Text:
     names, linked = host.text("name"), len(DIRECTIONS)
     told = np.fromiter(map(_direction, names.values), np.int8).take(names.codes)
     told = np.append(np.where(host["forward"] >= 0, np.int8(linked), told), np.int8(_NONE))
-    ancestor = np.append(host["parent"], -1).astype(np.intp)
+    ancestor = np.append(host["parent"], np.int32(-1))
     while ancestor.max() >= 0:  # each pass doubles the distance to `ancestor`
         outer = told[ancestor]
         told = np.where((outer == _NONE) | (told == linked), told, outer)
@@ -116,30 +119,31 @@ def _tree_frames(host: Table, rows: Array) -> Stacks:
     """Give equal paths from the root one number, a level of the tree at a time."""
     unmarked = nearest(host["parent"], ~host.text("kind").isin("step"))
     parent, rows = follow(unmarked, host["parent"]), follow(unmarked, rows)
+    del unmarked
     levels = _levels(parent, rows)
     needed = np.concatenate(levels)
     names = host.text("name")[needed].sorted().map(stable_name)
-    name_of, name_count = np.zeros(len(host), np.int64), max(len(names.values), 1)
+    name_of, name_count = np.zeros(len(host), np.int32), max(len(names.values), 1)
     name_of[needed] = names.codes
     paths: list[tuple[str, ...]] = [()]
-    path_of = np.zeros(len(host) + 1, np.int64)  # the extra slot serves a row of -1
+    path_of = np.zeros(len(host) + 1, np.int32)  # the extra slot serves a row of -1
     for level in levels:
-        pairs, inverse = np.unique(path_of[parent[level]] * name_count + name_of[level], return_inverse=True)
+        pairs, inverse = np.unique(path_of[parent[level]] * np.int64(name_count) + name_of[level], return_inverse=True)
         path_of[level] = len(paths) + inverse
         paths += [(*paths[pair // name_count], names.values[pair % name_count]) for pair in pairs.tolist()]
-    used, codes = np.unique(path_of[rows], return_inverse=True)
-    return Stacks(codes, [paths[path] for path in used.tolist()])
+    used = np.bincount(path_of[rows], minlength=len(paths)) > 0
+    return Stacks((np.cumsum(used, dtype=np.int32) - 1)[path_of[rows]], list(compress(paths, used)))
 
 
 def _levels(parent: Array, rows: Array) -> list[Array]:
     """The rows and all their ancestors, split by depth, roots first."""
     needed = np.zeros(len(parent) + 1, bool)
     needed[rows] = True
-    ancestor = np.append(parent, -1)
+    ancestor = np.append(parent, np.int32(-1))
     depth = (ancestor >= 0).astype(np.int32)
     while (ancestor >= 0).any():  # each pass doubles the distance to `ancestor`
         needed[ancestor[needed]] = True
         depth += depth[ancestor]
         ancestor = ancestor[ancestor]
-    found = np.flatnonzero(needed[:-1])
+    found = np.flatnonzero(needed[:-1]).astype(np.int32)
     return np.split(found[np.argsort(depth[found], kind="stable")], np.cumsum(np.bincount(depth[found]))[:-1])

@@ -56,48 +56,52 @@ def file_events(
     step_rows = calibration.steps.take((calibration.steps["file"] == index) & np.isin(calibration.steps["step"], steps))
     wanted = np.append(step_rows["row"], [-1] if -1 in steps else [])
     periods = merge(step_rows["start_ns"], step_rows["end_ns"])
-    rows = np.flatnonzero(calibration.collectives["file"] == index)
-    collective = np.full(len(host) + len(device), -1)
-    device_row, host_row = calibration.collectives["device_row"][rows], calibration.collectives["span_row"][rows]
-    collective[np.where(device_row >= 0, len(host) + device_row, host_row)] = rows
+    host_start_ns, host_end_ns = (
+        calibration.to_job_clock(file, ns) for ns in (host["start_ns"], host["start_ns"] + host["dur_ns"])
+    )
+    in_view = np.flatnonzero((host_end_ns >= periods[0][0]) & (host_start_ns <= periods[1][-1]))
+    on_host = np.isin(host["step"], wanted)
+    on_host[in_view] |= covered_ns(*periods, host_start_ns[in_view], host_end_ns[in_view]) > 0
+    owned = np.isin(device["step"], wanted)
+    host_rows, device_rows = np.flatnonzero(on_host), np.flatnonzero(owned & ~device["suspect"])
+    own_row = np.append(host_rows, len(host) + device_rows)
+    events = _as_events(host.take(host_rows), device.take(device_rows))
 
-    blank = Text(np.zeros(len(device), np.int32), [""])
-    shared = ("kind", "name", "start_ns", "dur_ns", "step")
-    events = Table.concat(
-        [
-            host.select([*shared, "input_dims", "input_types"]).assign(
-                process=host.text("pid"), thread=host.text("tid")
-            ),
-            device.select(shared).assign(
-                input_dims=blank, input_types=blank, process=device.text("device"), thread=device.text("stream")
-            ),
-        ]
-    )
-    own_row = np.arange(len(events))
-    suspect = np.append(np.zeros(len(host), bool), device["suspect"])
-    start_ns = calibration.to_job_clock(file, np.where(suspect, file.info.start_ns, events["start_ns"]))
-    end_ns = calibration.to_job_clock(
-        file, np.where(suspect, file.info.start_ns, events["start_ns"] + events["dur_ns"])
-    )
-    owned = np.isin(events["step"], wanted)
-    shown = owned | (own_row < len(host)) & (covered_ns(*periods, start_ns, end_ns) > 0)
-    if len(step_rows):
+    start_ns = calibration.to_job_clock(file, events["start_ns"])
+    end_ns = calibration.to_job_clock(file, events["start_ns"] + events["dur_ns"])
+    if -1 not in steps:
         # Frames that span the whole recording would otherwise set the viewer's range.
-        is_frame = events.text("kind").isin("frame") & (-1 not in steps)
-        start_ns, end_ns = (
-            np.where(is_frame, np.clip(ns, periods[0][0], periods[1][-1]), ns) for ns in (start_ns, end_ns)
-        )
-    events = events.select(["kind", "name", "process", "thread", "input_dims", "input_types"]).assign(
+        frames = events.text("kind").isin("frame")
+        for times_ns in (start_ns, end_ns):
+            times_ns[frames] = np.clip(times_ns[frames], periods[0][0], periods[1][-1])
+    rows = np.flatnonzero(calibration.collectives["file"] == index)
+    device_row, span_row = calibration.collectives["device_row"][rows], calibration.collectives["span_row"][rows]
+    collective = np.full(len(host) + len(device), -1, np.int32)
+    collective[np.where(device_row >= 0, len(host) + device_row, span_row)] = rows
+    events = events.assign(
         rank=np.full(len(events), file.rank),
         file=np.full(len(events), index),
         on_device=own_row >= len(host),
         start_ns=start_ns,
         end_ns=end_ns,
         own_row=own_row,
-        launch=np.append(np.full(len(host), -1), device["launch"]),
-        collective=collective,
+        collective=collective[own_row],
     )
-    return events.take(shown & ~suspect), int((owned & suspect).sum())
+    return events, int((owned & device["suspect"]).sum())
+
+
+def _as_events(host: Table, device: Table) -> Table:
+    shared, blank = ("kind", "name", "start_ns", "dur_ns"), Text(np.zeros(len(device), np.int32), [""])
+    return Table.concat(
+        [
+            host.select([*shared, "input_dims", "input_types"]).assign(
+                process=host.text("pid"), thread=host.text("tid"), launch=np.full(len(host), -1)
+            ),
+            device.select([*shared, "launch"]).assign(
+                input_dims=blank, input_types=blank, process=device.text("device"), thread=device.text("stream")
+            ),
+        ]
+    )
 
 
 def longest(events: Table, count: int) -> Table:

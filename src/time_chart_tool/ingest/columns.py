@@ -80,17 +80,21 @@ def _numbering() -> defaultdict[Any, int]:
     return defaultdict(count().__next__)
 
 
-class _Parts(defaultdict[str, list[Array]]):
+class _Columns:
+    """Columns that grow in place, so that memory never holds a table twice."""
+
     def __init__(self) -> None:
-        super().__init__(list)
+        self._buffers: dict[str, tuple[bytearray, np.dtype[Any]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._buffers)
 
     def add(self, **columns: Array) -> None:
         for name, column in columns.items():
-            self[name].append(column)
+            self._buffers.setdefault(name, (bytearray(), column.dtype))[0].extend(column.data)
 
     def joined(self) -> dict[str, Array]:
-        # One column at a time, so that memory never holds the table twice.
-        return {name: np.concatenate(self.pop(name)) for name in list(self)}
+        return {name: np.frombuffer(*self._buffers.pop(name)) for name in list(self._buffers)}
 
 
 class Collector:
@@ -101,7 +105,7 @@ class Collector:
         self._lane_counts = np.zeros(0, np.int64)
         self._comms: list[CommArgs] = []
         self._process_names: dict[str, str] = {}
-        self._spans, self._flows, self._memory = _Parts(), _Parts(), _Parts()
+        self._spans, self._flows, self._memory = _Columns(), _Columns(), _Columns()
         self._redundant_count = 0
         self._number_inputs([NO_ARGS])
         self._grids[b""]

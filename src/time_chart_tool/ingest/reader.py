@@ -27,7 +27,7 @@ from time_chart_tool.table import Table
 def read_trace(path: Path, settings: ReadSettings, chunk_bytes: int = CHUNK_BYTES) -> Trace:
     """Read what the file holds. A file with nothing usable gives no tables, and its info says why."""
     # Freeing one large block makes glibc keep freed memory, instead of faulting it in again for every chunk.
-    np.empty(30 * MIB, np.uint8)
+    np.empty(8 * MIB, np.uint8)
     source = Source(path, settings.limits)
     try:
         return _read(source, settings, chunk_bytes)

@@ -26,9 +26,10 @@ def write_table(path: Path, table: Table) -> None:
     """Write in place; wrap the file or its folder in `atomic`."""
     arrow = pa.Table.from_arrays([_to_arrow(column) for column in table.columns.values()], list(table.columns))
     texts = [name for name, column in table.columns.items() if isinstance(column, Text)]
-    content = pa.BufferOutputStream()
-    pq.write_table(arrow, content, compression="lz4", use_dictionary=texts, write_statistics=False)
-    path.write_bytes(content.getvalue())
+    with pa.BufferedOutputStream(pa.OSFile(str(path), "w"), 1 << 16) as file:
+        # One row group is read back without a second copy.
+        rows = max(len(arrow), 1)
+        pq.write_table(arrow, file, rows, compression="lz4", use_dictionary=texts, write_statistics=False)
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from time_chart_tool.analysis.grouping import sum_by
 from time_chart_tool.analysis.nesting import nearest
 from time_chart_tool.analysis.ops.patterns import name_filter
 from time_chart_tool.analysis.stacks import stable_name
@@ -43,13 +45,14 @@ class StepChoice:
 
 
 def with_calls(host: Table) -> Table:
-    """Add `call`: the event that each counts towards, which is itself if it gets a row, or -1.
+    """Add `call`: the event that each counts towards, which is itself if it gets a row, or -1. Self time moves there.
 
     Python frames count towards the op around them, unless there are no ops.
     """
     kinds = host.text("kind")
     listed = kinds.isin("op", "annotation", "runtime") if kinds.isin("op").any() else ~kinds.isin("step")
-    return host.assign(call=nearest(host["parent"], listed).astype(np.intp))
+    call = nearest(host["parent"], listed)
+    return host.assign(call=call, self_ns=sum_by(call, host["self_ns"], len(host) + 1)[:-1])
 
 
 def mark_collectives(host: Table, device: Table, collectives: Table) -> None:
@@ -69,9 +72,13 @@ def mark_collectives(host: Table, device: Table, collectives: Table) -> None:
         )
 
 
-def find_items(tables: FileTables) -> Table:
-    """List the items. `row` is the host event that owns each, and `is_owned` is false where that is no op."""
-    return Table.concat([_device_items(tables.host, tables.device), _host_items(tables.host)])
+def find_items(tables: FileTables, together: bool) -> Iterator[Table]:
+    """The device's items, then the host's. `row` is the host event that owns each; `is_owned` says that it is an op."""
+    if together:
+        yield Table.concat(list(find_items(tables, together=False)))
+    else:
+        yield _device_items(tables.host, tables.device)
+        yield _host_items(tables.host)
 
 
 def choose_items(
@@ -142,13 +149,11 @@ def _device_items(host: Table, device: Table) -> Table:
 
 
 def _host_items(host: Table) -> Table:
-    rows = np.flatnonzero(host["call"] == np.arange(len(host)))
-    self_ns = np.zeros(len(host) + 1, np.int64)
-    np.add.at(self_ns, host["call"], host["self_ns"])
+    rows = np.flatnonzero(host["call"] == np.arange(len(host))).astype(np.int32)
     calls = host.select(["step", "start_ns", "wait_ns", "is_comm"]).take(rows)
     nothing = Text(np.zeros(len(rows), np.int32), [""])
     return calls.assign(
-        dur_ns=self_ns[rows],
+        dur_ns=host["self_ns"][rows],
         suspect=np.zeros(len(rows), bool),
         stream=nothing,
         measure=np.full(len(rows), HOST, np.int8),

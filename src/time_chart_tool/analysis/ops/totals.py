@@ -65,14 +65,24 @@ class Totals:
 
 
 def total_file(tables: FileTables, query: Query, place: FilePlace) -> Totals:
+    options = query.options
+    # Joining the items of a large trace doubles its memory, and only these relate a call to its kernels.
+    together = bool(options.include_kernel or options.exclude_kernel) or "op_index" in (
+        *options.aggregation,
+        *query.listed,
+    )
+    return merge_totals([_total_items(items, tables, query, place) for items in find_items(tables, together)], query)
+
+
+def _total_items(items: Table, tables: FileTables, query: Query, place: FilePlace) -> Totals:
     options, host = query.options, tables.host
-    items, left_out = choose_items(find_items(tables), options, query.measure, place.step)
+    items, left_out = choose_items(items, options, query.measure, place.step)
     keys = key_values(items, host, options, query.measure)
     if "op_index" in options.aggregation:
         belongs = (keys["op_index"] >= 0) | (items["measure"] == MEASURES.index(query.measure))
         items, keys = items.take(belongs), keys.take(belongs)
     group, first = group_rows(keys, list(keys.columns))
-    items = items.assign(group=group, count=np.ones(len(items), np.int64))
+    items = items.assign(group=group, count=np.broadcast_to(1, len(items)))
     groups = keys.take(first).assign(
         **_item_totals(items, host, place, len(first)), **_call_totals(items, tables, len(first))
     )
@@ -145,24 +155,27 @@ def _call_totals(items: Table, tables: FileTables, count: int) -> dict[str, Arra
     """Time and memory of host calls with all that they call. A call inside another of its group is not added again."""
     host = tables.host
     on_host = items["measure"] == HOST
-    rows, group = items["row"][on_host], items["group"][on_host]
+    rows, group = items["row"][on_host], items["group"][on_host].astype(np.int32)
     caller = follow(host["call"], host["parent"])
-    group_of = np.full(len(host) + 1, -1)
+    group_of = np.full(len(host) + 1, -1, np.int32)
     group_of[rows] = group
     outermost = np.ones(len(rows), bool)
-    pending, ancestor = np.arange(len(rows)), rows
+    pending, ancestor = np.arange(len(rows), dtype=np.int32), rows
     while len(inner := np.flatnonzero((ancestor := caller[ancestor]) >= 0)):
         pending, ancestor = pending[inner], ancestor[inner]
         if (repeats := group_of[ancestor] == group[pending]).any():
             outermost[pending[repeats]] = False
             pending, ancestor = pending[~repeats], ancestor[~repeats]
 
-    allocated, peak = _memory_of_calls(tables.memory, host["call"], caller)
     rows, group = rows[outermost], group[outermost]
+    allocated, peak = np.zeros(count, np.int64), np.full(count, -1)
+    if len(tables.memory):
+        of_calls = _memory_of_calls(tables.memory, host["call"], caller)
+        allocated, peak = sum_by(group, of_calls[0][rows], count), max_by(group, of_calls[1][rows], count)
     return {
         "inclusive_ns": sum_by(group, host["dur_ns"][rows], count),
-        "allocated_bytes": sum_by(group, allocated[rows], count),
-        "peak_bytes": max_by(group, peak[rows], count),
+        "allocated_bytes": allocated,
+        "peak_bytes": peak,
     }
 
 
