@@ -135,6 +135,7 @@ def planted(
         step=step * marks,
         stream=Text(group, [str(index) for index in range(len(groups))]),
         start_ns=start,
+        launch_start_ns=start,
         dur_ns=end - start,
         group=Text(group, [str(index) for index in range(len(groups))]),
         group_ranks=Text(group, lists),

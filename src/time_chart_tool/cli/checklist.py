@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from time_chart_tool.analysis.checks import Check, tally
+from time_chart_tool.analysis.checks import Check
 from time_chart_tool.cli.terminal import show
 
 _STATUS_WIDTH = len("not checked")
@@ -18,4 +18,3 @@ def show_checks(checks: Sequence[Check]) -> None:
             show(f"{indent}- {line}")
         if check.remedy:
             show(f"{indent}{f'For {check.owner}' if check.owner else 'Remedy'}: {check.remedy}")
-    show(tally(checks))

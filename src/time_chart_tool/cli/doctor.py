@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from time_chart_tool.analysis.checks import tally
 from time_chart_tool.cli.checklist import show_checks
 from time_chart_tool.cli.terminal import show
 
@@ -39,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         show(f"Host {report.host}")
         show_checks(report.checks)
+        show(tally(report.checks))
     return int(any(check.status == "fail" for check in report.checks))
 
 

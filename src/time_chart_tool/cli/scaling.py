@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
+from time_chart_tool.analysis.checks import tally
 from time_chart_tool.cli.checklist import show_checks
 from time_chart_tool.cli.options import TRACES_HELP, add_input_options, add_output_dir, input_options
 from time_chart_tool.cli.terminal import progress, show, show_paths, show_table
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
             show_table(frame.drop(hidden), max_rows=_COLLECTIVES_SHOWN + 1)
             show(f"The total includes {len(hidden):,} more rows.\n" if len(hidden) else "")
         show_checks(each.checks)
+        show(tally(each.checks))
     show(f"\n{result.headline}")
     for line in (*result.notes, *result.losses):
         show(f"Note: {line}")

@@ -189,12 +189,12 @@ class Collector:
                 for name, values in self._read_args(each, args).items():
                     columns[name][rows] = values
         names = self._names
-        self._spans.add(
-            name=packed("i", [names[event.name] for event in events]),
-            dur_ns=to_ns([event.dur for event in events]),
-            **known,
-            **columns,
-        )
+        name = packed("i", [names[event.name] for event in events])
+        for code in (names[text] for text in dialects.MESSAGE_OPS if text in names):
+            for row in np.flatnonzero((name == code) & (columns["comm"] < 0)).tolist():
+                columns["comm"][row] = len(self._comms)
+                self._comms.append(CommArgs(source_rank=_peer_input(events[row].args or NO_ARGS)))
+        self._spans.add(name=name, dur_ns=to_ns([event.dur for event in events]), **known, **columns)
 
     def _read_args(self, route: int, args: list[Args]) -> dict[str, Array]:
         if route == FRAME:
@@ -253,6 +253,13 @@ def _describe_skipped(lane: Lane) -> str:
 
 class _Extra(msgspec.Struct):
     bytes: Any = None
+
+
+def _peer_input(args: Args) -> int:
+    try:
+        return integer(msgspec.json.decode(args.input_values, type=list)[dialects.PEER_INPUT])
+    except (ValueError, IndexError):
+        return -1
 
 
 def _copied_bytes(args: Args) -> int:

@@ -91,6 +91,8 @@ DIALECTS = (
 )
 
 STEP_MARK = re.compile(r"^ProfilerStep#(\d{1,18})$")
+# With gloo, the peer is recorded only as this input of these ops.
+MESSAGE_OPS, PEER_INPUT = ("c10d::send", "c10d::recv_"), 2
 MEMORY_EVENT = "[memory]"
 COUNTER_RANGE = "cuda_profiler_range"
 BACKWARD_FLOW = "fwdbwd"

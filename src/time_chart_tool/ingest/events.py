@@ -31,6 +31,7 @@ class Args(Struct, frozen=True, gc=False):
     python_id: Any = field(name="Python id", default=0)
     sequence: Any = field(name="Sequence number", default=-1)
     forward_thread: Any = field(name="Fwd thread id", default=0)
+    input_values: Raw = field(name="Concrete Inputs", default=ABSENT)
     input_types: Raw = field(name="Input type", default=ABSENT)
     input_strides: Raw = field(name="Input Strides", default=ABSENT)
     input_dims: Raw = field(name="Input Dims", default=ABSENT)

@@ -8,6 +8,7 @@ import numpy as np
 from time_chart_tool.analysis.comm.clock import Clocks, without_drift
 from time_chart_tool.analysis.comm.groups import settle_groups, settle_peers
 from time_chart_tool.analysis.comm.matching import match
+from time_chart_tool.analysis.comm.unnamed_groups import name_groups
 from time_chart_tool.analysis.comm.waits import split_waiting
 from time_chart_tool.analysis.grouping import count_of, max_by, min_by, number, ordinals, sizes
 from time_chart_tool.analysis.quantiles import quantile_by
@@ -68,8 +69,8 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     base_ns = np.array([file.base_ns for file in job.files], np.int64)
     hosts = Text.of({file.rank: file.host for file in job.files}[rank] for rank in job.ranks)
     origin_ns = job.files[0].base_ns + job.files[0].info.start_ns
-    rows = _prepare(job, stored, steps, base_ns, ranks)
-    found = match(rows, ranks, Clocks.untouched(origin_ns, np.where(hosts.where(bool), hosts.codes, -1)))
+    host = np.where(hosts.where(bool), hosts.codes, -1)
+    found = match(_prepare(job, stored, steps, base_ns, ranks, host), ranks, Clocks.untouched(origin_ns, host))
     clocks = found.clocks
 
     def on_job_clock(table: Table, column: str) -> Array:
@@ -107,7 +108,7 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     return Calibration(collectives, clock_table, steps, _notes(collectives, clock_table))
 
 
-def _prepare(job: Job, stored: Table, steps: Table, base_ns: Array, ranks: Array) -> Table:
+def _prepare(job: Job, stored: Table, steps: Table, base_ns: Array, ranks: Array, host: Array) -> Table:
     file = stored["file"]
     first_step = np.cumsum([0, *(len(each.step_numbers) for each in job.files)])
     step_row = np.where(stored["step"] >= 0, first_step[file] + stored["step"], -1)
@@ -120,10 +121,13 @@ def _prepare(job: Job, stored: Table, steps: Table, base_ns: Array, ranks: Array
         member=np.searchsorted(ranks, rank),
         step=follow(steps["step"][in_file_order], step_row),
         since_mark_ns=np.where(marked, end_ns - follow(steps["start_ns"][in_file_order], step_row), np.nan),
+        # gloo sends its data before it opens the span.
+        head_start_ns=np.where(stored["device_row"] < 0, stored["start_ns"] - stored["launch_start_ns"], 0),
         start_ns=stored["start_ns"] + base_ns[file],
         end_ns=end_ns + base_ns[file],
     )
-    return settle_peers(settle_groups(rows, [each.info.groups for each in job.files], job.world_size))
+    declared = [each.info.groups for each in job.files]
+    return settle_peers(settle_groups(name_groups(rows, declared, host[rows["member"]]), declared, job.world_size))
 
 
 def number_collectives(collectives: Table) -> Table:

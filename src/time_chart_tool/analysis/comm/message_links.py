@@ -46,7 +46,7 @@ def _messages_between_islands(rows: Table, collective: Array, clocks: Clocks) ->
             "receiver": member[receives],
             "source": clocks.island[member[sends]],
             "target": clocks.island[member[receives]],
-            "sent_ns": rows["start_ns"][sends],
+            "sent_ns": (rows["start_ns"] - rows["head_start_ns"])[sends],
             "received_ns": rows["end_ns"][receives],
         }
     )

@@ -22,6 +22,7 @@ def with_job_times(rows: Table, clocks: Clocks) -> Table:
     return rows.assign(
         start=clocks.elapsed_ns(member, rows["start_ns"]),
         end=clocks.elapsed_ns(member, rows["end_ns"]),
+        sent=clocks.elapsed_ns(member, rows["start_ns"] - rows["head_start_ns"]),
         island=clocks.island[member],
         # Ranks with equal values here are mapped in the same way from one host's clock.
         clock=np.where(clocks.host >= 0, number(clocks.host, clocks.offset_ns), -1 - np.arange(len(clocks.host)))[
@@ -69,7 +70,7 @@ class _Round:
 
     COLUMNS = (
         *("series", "member", "step", "size", "expected", "start", "end", "dur_ns", "island", "clock", "noise", "bias"),
-        *("synchronises", "direct", "loose", "by_seq", "assumed", "suspect"),
+        *("synchronises", "direct", "loose", "by_seq", "assumed", "suspect", "sent"),
     )
 
     def __init__(self, probes: Table, references: Table) -> None:
@@ -171,7 +172,7 @@ class _Round:
         shared_ns = self._shared_ns(partner)
         apart = probes["synchronises"] & (shared_ns < -self.slack)
         displaced = (by_time >= 0) & (by_time != partner) & ((shared_ns <= self.slack) | ~probes["synchronises"])
-        sent_ns = np.where(probes["sends"], probes["start"], references["start"][partner])
+        sent_ns = np.where(probes["sends"], probes["sent"], references["sent"][partner])
         received_ns = np.where(probes["sends"], references["end"][partner], probes["end"])
         margin_ns = self.slack + np.maximum(probes["bias"], references["bias"][partner])
         before_sent = probes["direct"] & (received_ns < sent_ns - margin_ns)

@@ -11,9 +11,6 @@ from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.diagnosis.suspects import FEW_STEPS
 from time_chart_tool.table import Array
 
-# Beyond this share of the blocked time, a replay no longer knows who waits for whom.
-MAX_UNMATCHED_SHARE = 0.25
-
 
 @dataclass(frozen=True)
 class Fix:
@@ -56,7 +53,9 @@ def price(run: Run, replay: Replay, fixes: Sequence[Fix]) -> list[Cost]:
         lost_ns = total_ns(everything[:index] + everything[index + 1 :]) - total_ns(everything)
         fixed_ns = replayed_ns((index,), fix.moved_ns) if np.any(fix.moved_ns) else total_ns((index,))
         saving_ns = max(total_ns(()) - fixed_ns, 0)
-        direct_ns = float(np.minimum(fix.step_ns, unmatched_ns).sum())
+        # The others may wait for a delay at the end of one step only in the next.
+        felt = (fix.step_ns > 0) | np.append(False, fix.step_ns[:-1] > 0)
+        direct_ns = float(min(fix.step_ns.sum(), unmatched_ns[felt].sum()))
         if direct_ns > lost_ns:
             costs.append(Cost(direct_ns, direct_ns, replayed=False))
         else:
@@ -66,12 +65,10 @@ def price(run: Run, replay: Replay, fixes: Sequence[Fix]) -> list[Cost]:
 
 
 def _unmatched_waits_ns(run: Run) -> Array:
-    """For each step, the most that any rank was blocked by unmatched collectives; 0 if there are few of those."""
-    comms = run.comms.take(run.comms["replayed"])
-    unmatched_ns = comms["blocked_ns"] * (comms["collective_id"] < 0)
-    if unmatched_ns.sum() <= MAX_UNMATCHED_SHARE * comms["blocked_ns"].sum():
-        return np.zeros(len(run.step_numbers))
-    longest_ns: Array = np.nan_to_num(run.matrix(np.bincount(comms["cell"], unmatched_ns, len(run.cells)))).max(axis=0)
+    """For each step, the most that any rank was blocked by unmatched collectives, which no replay can shorten."""
+    comms = run.comms.take(run.comms["replayed"] & (run.comms["collective_id"] < 0))
+    by_cell_ns = np.bincount(comms["cell"], comms["blocked_ns"], len(run.cells))
+    longest_ns: Array = np.nan_to_num(run.matrix(by_cell_ns)).max(axis=0)
     return longest_ns
 
 

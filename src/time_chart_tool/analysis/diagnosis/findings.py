@@ -195,7 +195,7 @@ def _straggler(run: Run, candidate: _Candidate, lost_ns: float, saving_ns: float
     if explanation.cause == "stage_imbalance":
         evidence.append(f"Spreading that work evenly over the stages would save {wording.elapsed(saving_ns)}.")
     if not replayed:
-        evidence.append("Many collectives are unmatched, so the cost is estimated from the excess itself.")
+        evidence.append("Other ranks waited in unmatched collectives, so the cost is estimated from the excess itself.")
     counts = len(steps), len(run.step_numbers)
     return Straggler(
         ranks=ranks,
