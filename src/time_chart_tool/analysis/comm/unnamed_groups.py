@@ -78,8 +78,8 @@ def _threads_that_meet(rows: Table, trust_hosts: bool) -> dict[int, float]:
     may_shift = (rows["host"] != lead["host"]) | (rows["host"] < 0)
     may_shift |= (np.abs(shift_ns) > SHIFT_RATIO * scatter_ns) & (not trust_hosts)
     end_ns = gap_ns - np.rint(shift_ns).astype(np.int64) * may_shift
-    # A shift is known only as well as the ends agree.
-    slack_ns = RESOLUTION_NS + scatter_ns * may_shift
+    # A shift is known only as well as the ends agree, and those of one collective agree to a part of its transfer.
+    slack_ns = RESOLUTION_NS + np.minimum(scatter_ns, min_by(turn, rows["dur_ns"], turns)[turn] / 4) * may_shift
     together = max_by(turn, end_ns - rows["dur_ns"], turns) <= min_by(turn, end_ns + slack_ns, turns)
     whole = share_in(thread, (sizes(turn) == member_count) & together[turn]) >= OVERLAP_SHARE
     widest_ns = quantile_by(thread, quantile_by(turn, scatter_ns, turns, 1)[turn], count)[thread]
