@@ -1,4 +1,4 @@
-# Runs the example. docs/config.md lists every key, and `time-chart-tool init` writes a config of your own.
+# Runs the example. docs/workflow.md lists every key, and `time-chart-tool init` writes a config of your own.
 results: results
 on_bad_trace: warn
 runs:

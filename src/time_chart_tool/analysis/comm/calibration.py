@@ -1,4 +1,4 @@
-"""Matches a job's collectives and puts its ranks on one clock. See docs/comm-method.md."""
+"""Matches a job's collectives and puts its ranks on one clock. See docs/comm.md."""
 
 from dataclasses import dataclass
 from functools import cached_property

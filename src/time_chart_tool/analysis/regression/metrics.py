@@ -11,7 +11,7 @@ from time_chart_tool.config.series import Judging
 from time_chart_tool.table import Array
 
 # The step time gets nearly all of the false alarms that a series can afford.
-STEP_FALSE_ALARM_RATE = 0.006
+STEP_FALSE_ALARM_RATE = 0.0045
 OTHER_FALSE_ALARM_RATE = 0.00005
 IMPROVEMENT_RATE_SHARE = 0.15
 # Ops under this share of the step time in every run cannot add up to an alert, and are not followed.
