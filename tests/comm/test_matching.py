@@ -97,7 +97,7 @@ def test_sampled_traces_pair_only_what_ran_together():
     first, second = (rows.take(np.flatnonzero(rows["rank"] == rank)) for rank in (0, 1))
     first, second = (each.take(np.argsort(each["collective_id"])) for each in (first, second))
 
-    assert calibration.unmatched_count > 0
+    assert calibration.incomplete_count > 0
     assert first.text("kind").tolist() == second.text("kind").tolist()
     assert (np.maximum(first["start_ns"], second["start_ns"]) < np.minimum(first["end_ns"], second["end_ns"])).all()
     assert not calibration.clocks["offset_ns"].any()

@@ -10,7 +10,7 @@ from tests.support.traces import kernel, op, span, step, trace_text, write_trace
 from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.errors import TimeChartError, UsageError
 from time_chart_tool.pipeline.discover import TraceFile, discover
-from time_chart_tool.pipeline.job import open_job, open_pool, rank_totals, read_steps
+from time_chart_tool.pipeline.job import open_job, open_pools, rank_totals, read_steps
 from time_chart_tool.pipeline.shards import make_shards
 
 EVENTS = [step(0, 100, 50), kernel("a", 110, 5), kernel("b", 120, 7)]
@@ -85,7 +85,7 @@ def test_a_double_claim_names_both_files_but_pools(tmp_path):
 
     with pytest.raises(TimeChartError, match=r"(?s)rank 1, step 0.*first\.json.*second\.json"):
         open_job(tmp_path, DEFAULTS)
-    assert len(open_pool(discover(tmp_path).files, DEFAULTS).files) == 2
+    assert len(open_pools([discover(tmp_path).files], DEFAULTS)[0].files) == 2
 
 
 def test_folders_globs_and_files_find_the_same_trace_once(tmp_path):

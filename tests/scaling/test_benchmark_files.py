@@ -36,6 +36,7 @@ def brief(points):
         ('My benchmark,,\n"op","size","latency"\nallreduce,1M,"1,5"\nallreduce,32 MiB,"1234,5"\n', "utf-8"),
         ("latency,size (KiB),op\n1500 us,1024,allreduce\n1.2345s,3.2768E+04,allreduce\n", "utf-8"),
         ("op,size,out-avg-lat,in-avg-lat,in-max-lat\nallreduce,1M,9,1.5,9\nallreduce,32M,9,1234.5,9", "utf-8"),
+        ("Op,Size Mi B,In Avg Lat\nallreduce,1,1.5\nallreduce,32,1234.5\n", "utf-8"),
         ("all_reduce,1048576,1.5\nall_reduce,33554432,1234.5\n", "utf-8"),
     ],
 )
@@ -47,6 +48,7 @@ def test_a_csv_however_it_was_saved(tmp_path, content, encoding):
     ("content", "message"),
     [
         ("", "neither nccl-tests output nor a CSV"),
+        ("op,bytes,latency\nallreduce,0.125,1\n", "cannot be bytes"),
         ("op,size,latency\n", "no measurement"),
         ('op,size,latency\nallreduce,1024,"19,158"\n', "could have decimals or thousands"),
         ("op,size,latency\nallreduce,1024,19,158\n", "line 2 has more cells"),

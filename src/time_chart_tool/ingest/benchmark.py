@@ -17,7 +17,7 @@ _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _BYTES = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 # A µ from a legacy encoding arrives as replacement characters.
 _TIME_UNIT = re.compile(r"(?<![a-z])(?:(n|m|u|[µμ\ufffd]+|nano|milli|micro)?(?:s|secs?|seconds?))(?![a-z])")
-_SIZE_UNIT = re.compile(r"(?<![a-z])(?:([kmg])(?:i?b|bytes?)?|b|bytes?)(?![a-z])")
+_SIZE_UNIT = re.compile(r"(?<![a-z])(?:([kmg])(?:i? ?b|bytes?)?|b|bytes?)(?![a-z])")
 # For each column, patterns of its heading, best first.
 _HEADINGS = {
     "op": (r"^(op|operation|collective|primitive|kind|func(tion)?)( ?name| type)?$", r"^(name|test)$"),
@@ -158,7 +158,7 @@ def _point(row: dict[str, str], headings: dict[str, str], style: NumberStyle, la
     element_bytes = element_size(re.sub(r"(?i)^([ncrh]ccl|cncl|torch\.)", "", row.get("type", "")))
     if row.get("size") and not (element_bytes and row.get("count") and size_unit != 1 and kind == "all_reduce"):
         size = style.positive(_numeral(row["size"])) * (size_unit or 1)
-        if size_unit is None and size % 1:
+        if size_unit in (None, 1) and size % 1:
             raise ValueError(f"a size of {row['size']} cannot be bytes; name its unit, as in 'size (MiB)'")
         return Point(kind, size, latency_us, False, ranks, size_unit is None, assumed)
     count = style.positive(_numeral(row.get("count", ""))) * (_size_unit(_suffix(row.get("count", ""))) or 1)

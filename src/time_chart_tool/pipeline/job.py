@@ -32,12 +32,8 @@ def open_job(traces: str | Path, options: InputOptions) -> Job:
     )
 
 
-def open_pool(files: Sequence[TraceFile], options: InputOptions) -> Job:
-    """Like `open_job`, for files that may be of several runs."""
-    return open_pools([files], options)[0]
-
-
 def open_pools(groups: Sequence[Sequence[TraceFile]], options: InputOptions) -> list[Job]:
+    """Like `open_job`, for groups of files that may each be of several runs."""
     distinct = sorted({file for group in groups for file in group})
     extracted = {each.path: each for each in _extract_to_cache(distinct, options)}
     pools = (settle([extracted[file.path] for file in group], [], pooled=True) for group in groups)

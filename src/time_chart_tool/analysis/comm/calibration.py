@@ -53,11 +53,6 @@ class Calibration:
         """Collectives seen on only some of them."""
         return _distinct(self.collectives["instance"][~self.collectives["complete"]])
 
-    @property
-    def unmatched_count(self) -> int:
-        """Rows that should have a partner and have none."""
-        return int(((self.collectives["collective_id"] < 0) & ~self.collectives["complete"]).sum())
-
 
 def _distinct(numbers: Array) -> int:
     return int(np.count_nonzero(np.bincount(numbers)))
