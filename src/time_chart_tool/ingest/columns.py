@@ -189,12 +189,12 @@ class Collector:
                 for name, values in self._read_args(each, args).items():
                     columns[name][rows] = values
         names = self._names
-        name = packed("i", [names[event.name] for event in events])
+        name_codes = packed("i", [names[event.name] for event in events])
         for code in (names[text] for text in dialects.MESSAGE_OPS if text in names):
-            for row in np.flatnonzero((name == code) & (columns["comm"] < 0)).tolist():
+            for row in np.flatnonzero((name_codes == code) & (columns["comm"] < 0)).tolist():
                 columns["comm"][row] = len(self._comms)
                 self._comms.append(CommArgs(source_rank=_peer_input(events[row].args or NO_ARGS)))
-        self._spans.add(name=name, dur_ns=to_ns([event.dur for event in events]), **known, **columns)
+        self._spans.add(name=name_codes, dur_ns=to_ns([event.dur for event in events]), **known, **columns)
 
     def _read_args(self, route: int, args: list[Args]) -> dict[str, Array]:
         if route == FRAME:

@@ -24,7 +24,8 @@ def find_waits(label: Label) -> list[Table]:
     """For each file, the matched rows of its collectives table and their `wait_ns`."""
     waits = []
     for run in label.runs:
-        if len(run.ranks) == 1:
+        # Waiting for a rank that has no trace would pass for transfer.
+        if len(run.ranks) < max(2, *(file.info.world_size or 0 for file in run.files)):
             waits += [NO_WAITS] * len(run.files)
             continue
         collectives = calibrate_job(run).collectives.select(["file", "row", "wait_ns"])

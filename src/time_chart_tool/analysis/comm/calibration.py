@@ -8,6 +8,7 @@ import numpy as np
 from time_chart_tool.analysis.comm.clock import Clocks, without_drift
 from time_chart_tool.analysis.comm.groups import settle_groups, settle_peers
 from time_chart_tool.analysis.comm.matching import match
+from time_chart_tool.analysis.comm.shared_clocks import join_agreeing
 from time_chart_tool.analysis.comm.unnamed_groups import name_groups
 from time_chart_tool.analysis.comm.waits import split_waiting
 from time_chart_tool.analysis.grouping import count_of, max_by, min_by, number, ordinals, sizes
@@ -65,7 +66,8 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     hosts = Text.of({file.rank: file.host for file in job.files}[rank] for rank in job.ranks)
     origin_ns = job.files[0].base_ns + job.files[0].info.start_ns
     host = np.where(hosts.where(bool), hosts.codes, -1)
-    found = match(_prepare(job, stored, steps, base_ns, ranks, host), ranks, Clocks.untouched(origin_ns, host))
+    rows = _prepare(job, stored, steps, base_ns, ranks, host)
+    found = match(rows, ranks, Clocks.untouched(origin_ns, join_agreeing(rows, host)))
     clocks = found.clocks
 
     def on_job_clock(table: Table, column: str) -> Array:
@@ -100,7 +102,13 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
         }
     )
     steps = steps.assign(start_ns=on_job_clock(steps, "start_ns"), end_ns=on_job_clock(steps, "end_ns"))
-    return Calibration(collectives, clock_table, steps, _notes(collectives, clock_table))
+    notes = _notes(collectives, clock_table)
+    if clocks.offset_ns[rows["member"][rows["assumed"]]].any():
+        notes.append(
+            "The traces record no process groups, so the clock offsets assume that all ranks share each collective. "
+            "If they do not, a steady lag between groups has been taken for an offset."
+        )
+    return Calibration(collectives, clock_table, steps, notes)
 
 
 def _prepare(job: Job, stored: Table, steps: Table, base_ns: Array, ranks: Array, host: Array) -> Table:

@@ -92,6 +92,9 @@ class _Walk:
             if line := agrees_as_is(self._sequence(member, rows), reference):
                 return line
         clocks.copy_clock(likely, member)
+        if mate is not None and self.rows["assumed"][rows[0]]:
+            # That the two are in different groups is far likelier than that one host has two clocks.
+            return Line(0.0, 0.0, 0.0, float(clocks.spread_ns[mate]))
         # Bring the rank near the reference in integers first, as floats would round an offset of months.
         coarse_ns = int(clocks.elapsed_ns(member, self.rows["end_ns"][rows[:1]])[0]) - int(reference.end_ns[0])
         clocks.offset_ns[member] += coarse_ns

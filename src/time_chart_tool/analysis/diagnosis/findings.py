@@ -124,7 +124,7 @@ def _alike(larger: Suspect, smaller: Suspect) -> bool:
 def _candidate(run: Run, replay: Replay, group: list[tuple[Suspect, Explanation]]) -> _Candidate:
     excess_ns = np.zeros((len(run.ranks), len(run.step_numbers)))
     for suspect, _ in group:
-        excess_ns[suspect.members] = suspect.excess_ns
+        excess_ns[suspect.members] += suspect.excess_ns
     leader, explanation = group[0]
     affected = excess_ns > 0
     takes_turns = len(group) > 1 and affected.sum(axis=1).max() < 0.75 * affected.any(axis=0).sum()
@@ -147,7 +147,10 @@ def _candidate(run: Run, replay: Replay, group: list[tuple[Suspect, Explanation]
     ) > leader.excess_ns.max() / 10:
         evidence.append(f"It began its step {wording.elapsed(late_ns)} after rank {run.ranks[leader.peer]}.")
     explanation = replace(explanation, evidence=[*explanation.evidence, *evidence])
-    fix = Fix(replay.removal_ns(run.of_cells(excess_ns)), np.zeros(len(run.comms)), excess_ns.max(axis=0))
+    in_gaps = run.on_device and leader.channel != "compute"
+    fix = Fix(
+        replay.removal_ns(run.of_cells(excess_ns), in_gaps=in_gaps), np.zeros(len(run.comms)), excess_ns.max(axis=0)
+    )
     if explanation.cause == "stage_imbalance":
         fix = _spread_evenly(run, fix, excess_ns)
     return _Candidate(explanation, affected, pattern, int(run.ranks[leader.peer]), fix)

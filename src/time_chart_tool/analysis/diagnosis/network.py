@@ -16,6 +16,7 @@ from time_chart_tool.table import Array, Table, Text, follow
 DEVICE_RATIO = 1.5
 # Over loopback a transfer is CPU work, and waits for a core at each of its hops.
 HOST_RATIO = 5.0
+FAR_FASTER_RATIO = 2
 EVIDENCE_ROWS = 3
 MIN_STEP_SHARE = 0.02
 HOST_MIN_STEP_SHARE = 1.0
@@ -44,6 +45,8 @@ def find_slow_network(run: Run, troubled: Array) -> SlowNetwork | None:
 
     leads = np.zeros(len(parts), bool)
     leads[min_by(collective, np.arange(len(parts)), count)] = True
+    if run.on_device:
+        usual_ns = usual_ns * _best_step_ratio(link[leads], column[leads], transfer_ns[leads], usual_ns[leads])[link]
     slow_link = _slow(run, link[leads], column[leads], transfer_ns[leads], usual_ns[leads])[link, column]
     # A rank can also finish later than the rest of its group.
     trailing = _slow(run, parts["member"], column, parts["transfer_ns"], transfer_ns)[parts["member"], column]
@@ -113,6 +116,14 @@ def _usual_ns(run: Run, parts: Table, collective: Array, count: int, link: Array
     link_pace = low_quantile_by(on_link, transfer_ns / size_bytes, len(firsts), 0.4)
     usual_ns: Array = low_quantile_by(sort[firsts], link_pace, sorts)[sort] * size_bytes
     return usual_ns
+
+
+def _best_step_ratio(link: Array, column: Array, actual_ns: Array, usual_ns: Array) -> Array:
+    """A link that is slow in most steps is usually slow. One far faster step shows what it can do."""
+    cell, count = numbered(link, column)
+    ratio = (np.bincount(cell, actual_ns) + 1) / (np.bincount(cell, usual_ns) + 1)
+    best = low_quantile_by(max_by(cell, link, count), ratio, link.max() + 1, 0)
+    return np.where(best * FAR_FASTER_RATIO < 1, best, 1)
 
 
 def _slow(run: Run, row: Array, column: Array, actual_ns: Array, usual_ns: Array) -> Array:

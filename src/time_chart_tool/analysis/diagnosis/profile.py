@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from time_chart_tool.analysis.diagnosis.budget import step_budgets
+from time_chart_tool.analysis.diagnosis.hidden_idle import host_pace
 from time_chart_tool.analysis.diagnosis.host_activity import working_ops
 from time_chart_tool.analysis.diagnosis.lane import IDLE, OWN, SLACK_NS, Lane, Recording, State, build_lane
 from time_chart_tool.analysis.diagnosis.slots import slot_times, slow_instances
@@ -84,11 +85,11 @@ def _cells(recording: Recording, lane: Lane, slots: Table) -> Table:
         lane_start_ns=lane.bounds_ns[:-1],
         lane_ns=np.diff(lane.bounds_ns),
         item_count=np.bincount(items["step"] + 1, minlength=count + 1)[1:],
-        comm_count=np.bincount(recording.comms["step"] + 1, minlength=count + 1)[1:],
         suspect_count=np.bincount(device["step"][device["suspect"]] + 1, minlength=count + 1)[1:],
         # Equal sums mean the same ops on the same shapes.
         signature=sum_by(slots["step"], slots["slot"] + slots["shape_id"], count),
         undisturbed_ns=sum_by(slots["step"], slots["least_ns"], count),
+        **host_pace(recording, lane),
     )
 
 

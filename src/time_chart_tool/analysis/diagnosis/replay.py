@@ -4,6 +4,7 @@ A rank's lane is a chain of its own time. A collective starts once the lane has 
 and ends a transfer after the ranks that it depends on have started it. Waiting is never an input: it follows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from time_chart_tool.analysis.diagnosis.graph import UNREACHED, Graph
 from time_chart_tool.analysis.diagnosis.ids import joint_ids
 from time_chart_tool.analysis.diagnosis.profile import CLOSES, ISSUES, OPENS
 from time_chart_tool.analysis.diagnosis.run import Run
-from time_chart_tool.analysis.grouping import max_by, number, numbered, ordinals, sizes
+from time_chart_tool.analysis.grouping import max_by, numbered, ordinals, sizes
 from time_chart_tool.analysis.quantiles import largest_by, low_quantile_by
 from time_chart_tool.table import Array, follow
 
@@ -60,12 +61,18 @@ class Replay:
         """Every op at its mean and every gap and transfer at its median, with the work spread evenly over all ranks."""
         run, nodes, cells = self._run, self._run.nodes, self._run.cells
         judged, cell = cells["judged"], nodes["cell"]
-        usual_work_ns = self._work_of_cohort_ns()
-        work_ns, gaps_ns = (np.bincount(cell, each, len(cells)) for each in (usual_work_ns, nodes["usual_gaps_ns"]))
-        usual_gaps_ns = low_quantile_by(cells["cohort"][judged], gaps_ns[judged], run.cohort.max() + 1)[cells["cohort"]]
-        work_scale = cells["compute_only_ns"][judged].mean() / np.maximum(work_ns, 1) * judged
-        gap_scale = usual_gaps_ns / np.maximum(gaps_ns, 1) * judged
-        own_ns = usual_work_ns * work_scale[cell] + nodes["usual_gaps_ns"] * gap_scale[cell]
+        usual_work_ns = self._as_in_cohort(nodes["usual_work_ns"], _mean_by)
+        usual_gaps_ns = self._as_in_cohort(nodes["usual_gaps_ns"], low_quantile_by)
+        work_ns, gaps_ns, idle_ns = (
+            np.bincount(cell, each, len(cells)) for each in (usual_work_ns, usual_gaps_ns, nodes["usual_gaps_ns"])
+        )
+        cohort, idle_ns = cells["cohort"], idle_ns + cells["hidden_ns"]
+        usual_idle_ns = low_quantile_by(cohort[judged], idle_ns[judged], cohort.max() + 1)[cohort]
+        # Idle time that has no usual place is spread like the work.
+        work_scale = (cells["compute_only_ns"][judged].mean() + np.maximum(usual_idle_ns - gaps_ns, 0)) / work_ns.clip(
+            1
+        )
+        own_ns = (usual_work_ns * work_scale[cell] + usual_gaps_ns) * judged[cell]
         return Durations(own_ns, self.usual(run.comms["moving_ns"]), self.usual(run.comms["delay_ns"]))
 
     def usual(self, values_ns: Array) -> Array:
@@ -74,11 +81,11 @@ class Replay:
         medians: Array = low_quantile_by(types[rows], values_ns[rows], types.max(initial=0) + 1)[types]
         return medians
 
-    def removal_ns(self, excess_ns: Array) -> Array:
+    def removal_ns(self, excess_ns: Array, *, in_gaps: bool) -> Array:
         """Share each cell's excess among its nodes, by where it took longer than its cohort between two collectives."""
         nodes, cells = self._run.nodes, self._run.cells
         ends, stretch = self._stretches()
-        own_ns = self.measured.own_ns.copy()
+        own_ns = np.maximum(self.measured.own_ns - nodes["compute_ns"] * in_gaps, 0)
         own_ns[self._opens] = cells["late_start_ns"]
         length_ns, cell = np.bincount(stretch, own_ns), nodes["cell"][ends]
         peers, count = numbered(joint_ids(cells["cohort"][cell], cells["step"][cell], ordinals(cell)))
@@ -94,16 +101,15 @@ class Replay:
         ends = (role == ISSUES) | (role == CLOSES)
         return ends, np.cumsum(ends) - ends
 
-    def _work_of_cohort_ns(self) -> Array:
-        """Each node's usual work, with every stretch at its cohort's mean, so that one rank's extra op is shared."""
-        nodes, cells = self._run.nodes, self._run.cells
+    def _as_in_cohort(self, times_ns: Array, typical_by: Callable[[Array, Array, int], Array]) -> Array:
+        """Bring each stretch of some times of the nodes to what is typical of that stretch in its cohort."""
+        cells = self._run.cells
         ends, stretch = self._stretches()
-        work_ns, cell = np.bincount(stretch, nodes["usual_work_ns"]), nodes["cell"][ends]
-        alike = number(cells["cohort"][cell], cells["judged"][cell], sizes(cell), ordinals(cell))
-        mean_ns = np.bincount(alike, work_ns)[alike] / sizes(alike)
-        share: Array = np.where(work_ns[stretch] > 0, nodes["usual_work_ns"] / np.maximum(work_ns, 1)[stretch], ends)
-        shared_ns: Array = share * mean_ns[stretch]
-        return shared_ns
+        total_ns, cell = np.bincount(stretch, times_ns), self._run.nodes["cell"][ends]
+        alike, count = numbered(cells["cohort"][cell], cells["judged"][cell], sizes(cell), ordinals(cell))
+        share = np.where(total_ns[stretch] > 0, times_ns / np.maximum(total_ns, 1)[stretch], ends)
+        typical_ns: Array = share * typical_by(alike, total_ns, count)[alike[stretch]]
+        return typical_ns
 
     def _weights(self, durations: Durations) -> Array:
         # The order that `_build` refers to; row -1 is the zero at the end.
@@ -174,3 +180,7 @@ class Replay:
         order = np.argsort(keys)
         found = order[np.minimum(np.searchsorted(keys[order], wanted), len(rows) - 1)]
         return rows[keys[found] == wanted], rows[found[keys[found] == wanted]]
+
+
+def _mean_by(groups: Array, values: Array, count: int) -> Array:
+    return np.bincount(groups, values, count) / np.bincount(groups, None, count)

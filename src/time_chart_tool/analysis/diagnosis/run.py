@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from time_chart_tool.analysis.diagnosis.cohorts import find_cohorts
+from time_chart_tool.analysis.diagnosis.hidden_idle import with_hidden_idle
 from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.profile import Profile
 from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, number, numbered, ordinals, sum_by
@@ -85,7 +86,7 @@ def join_run(
     op_totals = profile.op_totals.assign(member=cells["member"][profile.op_totals["cell"]])
     cohort, stage = find_cohorts(len(ranks), op_totals, comms)
     cells = cells.assign(cohort=cohort[cells["member"]])
-    cells = cells.assign(judged=measured & _traced_in_full(cells))
+    cells = with_hidden_idle(cells.assign(judged=measured & _traced_in_full(cells, comms)))
     cells, nodes = _without_untraced_waits(cells, profile.nodes, profile.pauses)
     cells = _with_late_starts(cells, clocks["island"], bool((comms["collective_id"] >= 0).any()))
     hosts = clocks.text("host").tolist()
@@ -95,17 +96,27 @@ def join_run(
     )
 
 
-def _traced_in_full(cells: Table) -> Array:
+def _traced_in_full(cells: Table, comms: Table) -> Array:
     """Where a collective or a kernel is lost, the time that it took looks like idling; so compare counts with peers."""
     peers, firsts = group_rows(cells, ["cohort", "step"])
-    comms, items = cells["comm_count"], cells["item_count"]
-    usual_comms = -low_quantile_by(peers, -comms, len(firsts))[peers]
+    cell = number(*(np.append(cells[key], comms[key]) for key in ("file", "step")))
+    is_message, member, items = comms.text("kind").isin(*POINT_TO_POINT), cells["member"], cells["item_count"]
+    shared, messages = (
+        np.bincount(cell, np.append(np.zeros(len(cells)), rows))[cell[: len(cells)]]
+        for rows in (~is_message, is_message)
+    )
+    has_comms = shared >= -low_quantile_by(peers, -shared, len(firsts))[peers]
+    # The ends of a pipeline send less than its middle, and the stages may not be known.
+    has_comms &= messages >= np.minimum(
+        -low_quantile_by(peers, -messages, len(firsts))[peers],
+        -low_quantile_by(member, -messages, member.max() + 1)[member],
+    )
     # A partial file may have no peer that is whole, so its own other steps count too.
     usual_items = -low_quantile_by(peers, -items, len(firsts))[peers]
     lone = np.bincount(peers)[peers] == 1
-    most_items = max_by(cells["member"], items, cells["member"].max() + 1)[cells["member"]]
+    most_items = max_by(member, items, member.max() + 1)[member]
     enough_items = items >= LEAST_WORK_OF_A_PARTIAL_TRACE * np.where(lone, most_items, usual_items)
-    whole: Array = (comms >= usual_comms) & (enough_items | ~cells["partial"]) & ((items > 0) | (usual_items == 0))
+    whole: Array = has_comms & (enough_items | ~cells["partial"]) & ((items > 0) | (usual_items == 0))
     whole &= cells["suspect_count"] == 0
     return whole if (whole & cells["measured"]).any() else np.ones(len(cells), bool)
 

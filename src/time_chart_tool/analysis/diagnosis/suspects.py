@@ -19,11 +19,14 @@ from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.grouping import split_by
 from time_chart_tool.table import Array
 
-CHANNELS = ("compute", "copying", "loading", "collecting", "idle")
+DEVICE_CHANNELS, HOST_CHANNELS = ("compute", "copying"), ("loading", "collecting", "idle")
+CHANNELS = (*DEVICE_CHANNELS, *HOST_CHANNELS)
 # Standard deviations beyond the largest of as many normal draws as there are tests.
 MARGIN_SIGMAS = 3.0
 STANDARD_ERROR_OF_MEDIAN = 1.25
 FEW_STEPS = 3
+# Noise that is measured on this many steps of all ranks together may well be twice as large.
+FEW_SAMPLES = 8
 UNEVEN_SIZE = 0.1
 # Layers come whole, so no pipeline is exactly even.
 STAGE_SIZE = 0.08
@@ -137,7 +140,7 @@ def _compare(times: _Times, members: list[Array], on_device: bool, typical: list
     scale_ns = max(float(np.nanmedian(own_ns - np.maximum(late_ns, 0))), 1)
     excess = {name: beyond_peers(values) for name, values in times.channels.items()}
 
-    flagged, steady = np.zeros(own_ns.shape, bool), np.zeros(len(own_ns), bool)
+    flags, steady = {}, {}
     for name, limits in (DEVICE_LIMITS if on_device else HOST_LIMITS).items():
         tested = excess[name]
         if name == "compute" and not on_device:
@@ -147,16 +150,17 @@ def _compare(times: _Times, members: list[Array], on_device: bool, typical: list
         if on_device and len(tested) == 2:
             # Their difference holds an erratic fault's own variation, so the steadier of the two shows the noise.
             noise_ns = min(noise_ns, *(np.sqrt(2) * step_noise(row[None]) for row in times.channels[name]))
-        usual = _persistent(tested / scale_ns, noise_ns / scale_ns, limits)
-        steady |= usual
-        flagged |= (usual[:, None] & (tested > 0)) | _spikes(tested / scale_ns, noise_ns / scale_ns, limits)
+        if on_device:
+            noise_ns *= 1 + FEW_SAMPLES / max(np.isfinite(tested).sum() - len(tested), 1)
+        steady[name] = _persistent(tested / scale_ns, noise_ns / scale_ns, limits)
+        flags[name] = (steady[name][:, None] & (tested > 0)) | _spikes(tested / scale_ns, noise_ns / scale_ns, limits)
     if not whole_stage:
         # Other ops or shapes are a fact and need no test, however much they vary from step to step.
         differs = np.abs(beyond_peers(times.signature)) > 0
         work_ns = excess["compute"] if on_device else beyond_peers(times.undisturbed)
-        flagged |= differs & (work_ns > (UNEVEN_SIZE if on_device else HOST_UNEVEN_SIZE) * scale_ns)
+        flags["compute"] |= differs & (work_ns > (UNEVEN_SIZE if on_device else HOST_UNEVEN_SIZE) * scale_ns)
     # More of one kind of time and less of another delays nobody.
-    flagged &= late_ns > 0
+    flagged = np.logical_or.reduce([*flags.values()]) & (late_ns > 0)
     if whole_stage:
         flagged &= late_ns > STAGE_SIZE * scale_ns
     if own_ns.shape[1] < FEW_STEPS:
@@ -166,18 +170,33 @@ def _compare(times: _Times, members: list[Array], on_device: bool, typical: list
     suspects = []
     healthy_ns = np.where(flagged, np.nan, late_ns)
     peers: dict[bytes, Array] = {}
-    for row in np.flatnonzero(flagged.any(axis=1)).tolist():
-        steps = flagged[row]
-        if (key := steps.tobytes()) not in peers:
-            peers[key] = np.argsort(_unlikeness(healthy_ns[:, steps]), kind="stable")[:2]
-        peer = next(each for each in peers[key].tolist() if each != row)
-        compared = steps & np.isfinite(own_ns[peer])
-        by_channel_ns = {name: float(values[row, compared].sum()) for name, values in excess.items()}
-        persistent = bool(steady[row] or steps.sum() >= 0.8 * np.isfinite(late_ns[row]).sum())
-        excess_ns = np.where(steps, late_ns[row], 0)
-        pair = int(examples[row]), int(examples[peer])
-        suspects.append(Suspect(members[row], excess_ns, by_channel_ns, persistent, whole_stage, *pair, compared))
+    for names, excess_ns in _faults(flags, excess, np.where(flagged, late_ns, 0), on_device):
+        for row in np.flatnonzero(excess_ns.any(axis=1)).tolist():
+            steps = excess_ns[row] > 0
+            if (key := steps.tobytes()) not in peers:
+                peers[key] = np.argsort(_unlikeness(healthy_ns[:, steps]), kind="stable")[:2]
+            peer = next(each for each in peers[key].tolist() if each != row)
+            compared = steps & np.isfinite(own_ns[peer])
+            by_channel_ns = {name: float(excess[name][row, compared].sum()) for name in names}
+            persistent = any(steady[name][row] for name in names if name in steady)
+            persistent |= bool(steps.sum() >= 0.8 * np.isfinite(late_ns[row]).sum())
+            pair = int(examples[row]), int(examples[peer])
+            suspects.append(
+                Suspect(members[row], excess_ns[row], by_channel_ns, persistent, whole_stage, *pair, compared)
+            )
     return suspects
+
+
+def _faults(
+    flags: dict[str, Array], excess: dict[str, Array], late_ns: Array, on_device: bool
+) -> list[tuple[tuple[str, ...], Array]]:
+    """Share the lateness among groups of channels. A device and its host can each have a fault of their own."""
+    if not on_device:
+        return [(CHANNELS, late_ns)]
+    of_device, of_host = (np.any([flags[name] for name in names], 0) for names in (DEVICE_CHANNELS, HOST_CHANNELS))
+    device_ns = np.where(of_host, np.clip(excess["compute"] + excess["copying"], 0, late_ns), late_ns)
+    device_ns = np.where(of_device, device_ns, 0)
+    return [(DEVICE_CHANNELS, device_ns), (HOST_CHANNELS, late_ns - device_ns)]
 
 
 def _unlikeness(late_ns: Array) -> Array:

@@ -10,6 +10,7 @@ from time_chart_tool.analysis.comm.calibration import Calibration
 from time_chart_tool.analysis.diagnosis import wording
 from time_chart_tool.analysis.diagnosis.budget import IDLE_REASONS, PARTS
 from time_chart_tool.analysis.diagnosis.findings import Inspect, find_stragglers
+from time_chart_tool.analysis.diagnosis.profile import CHANNELS
 from time_chart_tool.analysis.diagnosis.replay import Replay
 from time_chart_tool.analysis.diagnosis.run import Run
 from time_chart_tool.analysis.diagnosis.summary import (
@@ -25,8 +26,9 @@ from time_chart_tool.analysis.diagnosis.summary import (
 )
 from time_chart_tool.analysis.diagnosis.suspects import FEW_STEPS, find_suspects
 from time_chart_tool.analysis.diagnosis.tail import slow_tail
-from time_chart_tool.analysis.grouping import split_by, total_by
+from time_chart_tool.analysis.grouping import numbered, split_by, total_by
 from time_chart_tool.analysis.quantiles import low_quantile_by
+from time_chart_tool.analysis.ranks import format_ranks
 from time_chart_tool.analysis.words import count, percent
 from time_chart_tool.schema import Job, KernelTotals
 from time_chart_tool.table import Array, Table, Text
@@ -53,6 +55,8 @@ def judge(job: Job, totals: dict[int, KernelTotals], calibration: Calibration, r
 
     step_ns = run.step_times_ns(cells["lane_ns"])
     measured_ns, ideal_ns = float(step_ns.sum()), float(replay.step_times_ns(replay.ideal()).sum())
+    # The medians of a fault that lasts for most of a run are faulty too.
+    ideal_ns = min(ideal_ns, measured_ns - 1000 * max((each.saving_us for each in stragglers), default=0))
     judged = cells.take(cells["judged"])
     budget = {f"{part}_us": _us(judged[f"{part}_ns"].mean()) for part in ("step", *PARTS)}
     main_idle = max(IDLE_REASONS, key=lambda reason: budget[f"idle_{reason}_us"])
@@ -91,6 +95,8 @@ def _sentence(run: Run, stragglers: list[Straggler], late_ns: Array, budget: dic
         verdict = "There is one trace, so no rank can be compared with another."
     elif np.isnan(late_ns).all():
         verdict = "Insufficient data: no two ranks that do the same work have a whole step in common."
+    elif len(unjudged := run.ranks[~np.isin(run.ranks, run.cells["rank"][run.cells["judged"]])]):
+        verdict = f"Insufficient data on {wording.name_ranks(unjudged.tolist())}; no straggler among the others."
     elif run.world_size > len(run.ranks):
         verdict = f"No straggler among the {len(run.ranks):,} of {run.world_size:,} ranks that have a trace."
     else:
@@ -105,6 +111,8 @@ def _notes(job: Job, run: Run) -> list[str]:
     notes = []
     if len(run.ranks) > 1 and len(run.step_numbers) < FEW_STEPS:
         notes.append(f"Only {count(len(run.step_numbers), 'step')} could be measured, so confidence is low.")
+    if len(warmup := run.cells.take(run.cells.text("verdict_role").isin("warmup"))):
+        notes.append(_warmup_note(warmup))
     left_out = run.cells["measured"] & ~run.cells["judged"]
     if left_out.any():
         ranks = wording.name_ranks(np.unique(run.cells["rank"][left_out]).tolist())
@@ -115,6 +123,18 @@ def _notes(job: Job, run: Run) -> list[str]:
     if job.missing_ranks:
         notes.append("A rank with no trace cannot be named, and waiting for it counts as transfer.")
     return notes
+
+
+def _warmup_note(cells: Table) -> str:
+    """A stall in the first step cannot be told from a warm-up, but who stalled can be said."""
+    steps = np.unique(cells["step"]).tolist()
+    note = f"Left out as warm-up: step {format_ranks(steps)}, of {wording.elapsed(cells['step_ns'].mean())}."
+    own_ns = np.sum([cells[name] for name in CHANNELS], axis=0)
+    peers, count = numbered(cells["cohort"], cells["step"])
+    late_ns = own_ns - low_quantile_by(peers, own_ns, count)[peers]
+    if late_ns[row := late_ns.argmax()] > NOTABLE_IDLE_SHARE * cells["step_ns"][row]:
+        note += f" Rank {cells['rank'][row]} took {wording.elapsed(late_ns[row])} longer there than its peers."
+    return note
 
 
 def _budgets(run: Run, late_ns: Array, critical_ns: Array, named: Array) -> Table:

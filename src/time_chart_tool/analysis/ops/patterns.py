@@ -21,7 +21,7 @@ def _readings(pattern: str) -> list[re.Pattern[str]]:
     texts = [re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")]
     texts.append(_WILDCARD.sub(lambda found: ".*" if found[0] == "*" else ".", pattern))
     # As a regular expression, `aten::mm*` would also match aten::mul, which nobody means.
-    if not (pattern.endswith("*") and _WILDCARD.match(pattern, len(pattern) - 1)):
+    if not (pattern.endswith(("*", "?")) and _WILDCARD.match(pattern, len(pattern) - 1)):
         texts.append(pattern)
     return [compiled for text in dict.fromkeys(texts) if (compiled := _compile(text))]
 

@@ -127,7 +127,7 @@ def merge_totals(parts: Sequence[Totals], query: Query) -> Totals:
 
 def _item_totals(items: Table, host: Table, place: FilePlace, count: int) -> dict[str, Array]:
     group, dur_ns, suspect = items["group"], items["dur_ns"], items["suspect"]
-    owned = items["is_owned"]
+    owned, is_comm = items["is_owned"], items["is_comm"] & ~suspect
     op_start_ns = min_by(group[owned], host["start_ns"][items["row"][owned]], count)
     launched = owned & (items["measure"] != HOST)
     owners = total_by(items.select(["group", "row"]).take(launched), ["group", "row"])["group"]
@@ -136,7 +136,7 @@ def _item_totals(items: Table, host: Table, place: FilePlace, count: int) -> dic
     return {
         "count": np.bincount(group, minlength=count),
         "op_count": np.bincount(np.append(owners, group[owned & ~launched]), minlength=count),
-        "comm_count": np.bincount(group[items["is_comm"]], minlength=count),
+        "comm_ns": sum_by(group[is_comm], dur_ns[is_comm], count),
         "suspect_count": np.bincount(group[suspect], minlength=count),
         "unlinked_count": np.bincount(group[~owned], minlength=count),
         "total_ns": sum_by(group, dur_ns - suspect_us * 1000, count),

@@ -26,6 +26,8 @@ FLOORS: dict[str, tuple[float, float, float]] = {
 # A change that chance could explain is not called `same` if it is this large a part of the row, and of the table.
 _DOUBTFUL_RATIO = 1.5
 _DOUBTFUL_SHARE = 0.05
+# Nor is a change of the step time that is this many times the noise between runs.
+_DOUBTFUL_FLOORS = 3
 
 
 def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options: CompareOptions) -> Table:
@@ -33,15 +35,16 @@ def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options
     sides = before, after
     times = [side.times(measure, rows) for side in sides]
     before_us, after_us = times[0].mean_us, times[1].mean_us
-    is_comm = (before.column(measure, "comm_count") + after.column(measure, "comm_count"))[rows] > 0
-    bounds = np.where(is_comm[:, None], np.maximum(FLOORS["comm"], FLOORS[measure]), FLOORS[measure])
+    comm_ns, total_ns = (sum(side.column(measure, name)[rows] for side in sides) for name in ("comm_ns", "total_ns"))
+    comm_share = np.divide(comm_ns, np.maximum(total_ns, 1))
+    bounds = FLOORS[measure] + comm_share[:, None] * np.maximum(np.subtract(FLOORS["comm"], FLOORS[measure]), 0)
     change = estimate_change(times[0], times[1], _floors(bounds, options))
     # Collectives that include waiting can dwarf all work, so they do not set the scale of what matters.
-    table_us = before_us[~is_comm].sum() or before_us.sum()
+    table_us = before_us @ (1 - comm_share) or before_us.sum()
 
     in_before, in_after = (side.per_step(measure, "count")[rows] > 0 for side in sides)
     p_value = np.where(in_before & in_after & (_recurs(times) | (before_us + after_us == 0)), change.p_value, np.nan)
-    kernels = _kernels_of_rows(sides, rows, ~is_comm & (measure == "kernel"), options)
+    kernels = _kernels_of_rows(sides, rows, (comm_share == 0) & (measure == "kernel"), options)
     q_value, kernel_q_value = np.split(q_values(np.append(p_value, kernels["p_value"])), [len(rows)])
     verdict = _verdicts(before_us, after_us, q_value, table_us, options)
     kernel_verdict = _verdicts(kernels["before_us"], kernels["after_us"], kernel_q_value, table_us, options)
@@ -81,7 +84,11 @@ def judge_rows(before: Side, after: Side, rows: Array, measure: Measure, options
 def judge_step_time(before: Times, after: Times, on_device: bool, options: CompareOptions) -> tuple[str, Change]:
     bounds = np.array([FLOORS["device step" if on_device else "host step"]])
     change = estimate_change(before, after, _floors(bounds, options))
-    return VERDICTS[_verdicts(before.mean_us, after.mean_us, change.p_value, before.mean_us[0], options)[0]], change
+    verdict = _verdicts(before.mean_us, after.mean_us, change.p_value, before.mean_us[0], options)[0]
+    beyond_floor = (
+        abs(change.change_us[0]) > max(_DOUBTFUL_FLOORS * change.floor[0], _DOUBTFUL_SHARE) * before.mean_us[0]
+    )
+    return VERDICTS[INSUFFICIENT if verdict == SAME and beyond_floor else verdict], change
 
 
 def impact_order(judged: list[Table]) -> Array:
