@@ -34,6 +34,7 @@ from time_chart_tool.schema import Job, KernelTotals
 from time_chart_tool.table import Array, Table, Text
 
 TOP_ROWS = 10
+CAUSES_IN_WORK = ("device", "workload", "extra_work", "stage_imbalance")
 NOTABLE_IDLE_SHARE = 0.1
 
 
@@ -55,8 +56,10 @@ def judge(job: Job, totals: dict[int, KernelTotals], calibration: Calibration, r
 
     step_ns = run.step_times_ns(cells["lane_ns"])
     measured_ns, ideal_ns = float(step_ns.sum()), float(replay.step_times_ns(replay.ideal()).sum())
-    # The medians of a fault that lasts for most of a run are faulty too.
-    ideal_ns = min(ideal_ns, measured_ns - 1000 * max((each.saving_us for each in stragglers), default=0))
+    # The median gap or transfer is itself faulty when a fault lasts for most of a run.
+    savings_us = [each.saving_us for each in stragglers if each.cause not in CAUSES_IN_WORK]
+    if savings_us:
+        ideal_ns = min(ideal_ns, measured_ns - 1000 * max(savings_us))
     judged = cells.take(cells["judged"])
     budget = {f"{part}_us": _us(judged[f"{part}_ns"].mean()) for part in ("step", *PARTS)}
     main_idle = max(IDLE_REASONS, key=lambda reason: budget[f"idle_{reason}_us"])
