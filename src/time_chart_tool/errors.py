@@ -17,5 +17,13 @@ class BadTraceError(TimeChartError):
     """A trace holds nothing usable, or lies past a stated limit."""
 
 
+class NothingUsableError(TimeChartError):
+    """Every trace of a job is bad."""
+
+    def __init__(self, message: str, paths: list[str]) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
 class NotATraceError(TimeChartError):
     """A JSON file is something other than a trace."""

@@ -209,3 +209,8 @@ def test_any_real_trace_scales_perfectly_against_itself(traces, tmp_path):
 
     assert run.weak_scaling == pytest.approx(1)
     assert sum(run.parts_us.values()) == pytest.approx(run.step_us, rel=1e-6)
+
+
+def test_a_single_card_run_of_another_job_passes_nothing(judge):
+    _, checks = judge(JOB, replace(JOB.single(), layers=8 * JOB.layers))
+    assert (checks["weak_scaling"].status, checks["kernel_time"].status) == ("warn", "not_checked")

@@ -7,8 +7,9 @@ from tests.support.nightly import write_night
 from time_chart_tool.config.series import Series
 from time_chart_tool.config.workflow import Config
 from time_chart_tool.errors import UsageError
-from time_chart_tool.pipeline.series.arrivals import check_series, find_arrivals
+from time_chart_tool.pipeline.series.arrivals import Receipt, check_series, find_arrivals, receipt_path
 from time_chart_tool.pipeline.series.recording import read_commit
+from time_chart_tool.store.files import write_json
 
 
 def config_of(folder, pattern="{run}", history="history", **settings):
@@ -78,3 +79,18 @@ def test_a_commit_is_read_as_typed(tmp_path, caplog, content, commit):
     (tmp_path / "run.yaml").write_bytes(content)
     assert read_commit([tmp_path / "run.yaml"]) == commit
     assert ("has no commit" in caplog.text) == (commit is None)
+
+
+def test_a_run_with_fewer_files_than_usual_waits_while_its_folder_changes(tmp_path):
+    write_json(tmp_path / "results" / receipt_path("s~earlier"), Receipt("", needed_count=2))
+    write_night(tmp_path / "whole")
+    write_night(tmp_path / "half", ranks=[0])
+    assert [*arrivals(tmp_path)] == ["whole"]
+    os.utime(tmp_path / "half", (0, 0))
+    assert [*arrivals(tmp_path)] == ["half", "whole"]
+
+
+def test_a_pattern_that_misses_every_trace_is_named(tmp_path, caplog):
+    write_night(tmp_path / "n1/traces")
+    assert not arrivals(tmp_path, "{run}/tarces")
+    assert "tarces" in caplog.text

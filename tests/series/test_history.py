@@ -66,7 +66,8 @@ def test_recording_the_same_run_again_leaves_the_file_alone(history):
 
 def test_a_complete_run_is_never_swapped_for_a_partial_one(history):
     complete = add(history, record())
-    assert add(history, record(signature="other", gaps=("rank 1 is missing",))) == complete
+    for signature in ("other", complete.header.signature):
+        assert add(history, record(signature=signature, gaps=("rank 1 is missing",))) is None
     assert history.read_all() == [complete]
 
 

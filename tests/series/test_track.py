@@ -236,3 +236,35 @@ def test_a_history_of_format_1_is_read_and_extended(tmp_path):
     assert (regression.first_bad_commit, regression.changes[0].ops[0].name) == ("c4", "aten::sort")
     judgement = track(write_night(tmp_path / "new", sort_us=100), tmp_path / "history", "llama")
     assert (judgement.status, judgement.baseline_us) == ("ok", 1100)
+
+
+def test_a_run_from_a_wrong_clock_hides_no_later_one(command, tmp_path):
+    assert command("track", write_night(tmp_path / "skewed", hours_ago=-24 * 365)) == 0
+    assert read_verdict(tmp_path / "out")["stale_at"] < f"{datetime.now(UTC) + timedelta(days=3):%Y-%m-%d}"
+    assert command("track", write_night(tmp_path / "slow", gemm_us=900, hours_ago=0)) == 3
+    nights = judge_history(History(tmp_path / "history", "llama").read_all(), (), Judging())
+    assert (nights[-1].record.header.run, nights[-1].verdict.status) == ("slow", "regression")
+
+
+def test_an_acceptance_does_not_pass_to_other_traces(command, tmp_path):
+    assert command("track", write_night(tmp_path / "a", gemm_us=700), "--run-id", "nightly") == 3
+    assert command("accept", "--run-id", "nightly") == 0
+    assert command("track", tmp_path / "a", "--run-id", "nightly") == 0
+    assert command("track", write_night(tmp_path / "b", gemm_us=2000), "--run-id", "nightly") == 3
+    assert len([*(tmp_path / "history/llama/replaced").iterdir()]) == 1
+
+
+def test_wrong_ranks_leave_a_complete_record_alone(command, healthy_history, tmp_path, capsys):
+    assert command("track", healthy_history.with_name("n2"), "--ranks", "0-7") == 1
+    assert "rank 2-7, which `ranks` lists" in capsys.readouterr().err
+    assert History(tmp_path / "history", "llama").read("n2") == History(healthy_history, "llama").read("n2")
+
+
+def test_a_night_with_nothing_readable_turns_the_outputs_red(command, tmp_path):
+    assert command("track", write_night(tmp_path / "n4", hours_ago=5)) == 0
+    for path in write_night(tmp_path / "n5").iterdir():
+        path.write_text("")
+    assert command("track", tmp_path / "n5", "--on-bad-trace", "fail") == 1
+    assert command("track", tmp_path / "n5") == 3
+    verdict = read_verdict(tmp_path / "out")
+    assert (verdict["run"], verdict["status"], "rank0.json" in verdict["gaps"][0]) == ("n5", "incomplete", True)

@@ -150,3 +150,33 @@ def test_two_runs_at_once_give_the_result_of_one(tmp_path, clean):
     processes = [subprocess.Popen(RUN, cwd=tmp_path) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
     assert outcome_of(tmp_path) == expected
+
+
+def test_nothing_goes_unheard_and_the_notify_command_is_kept_nowhere(tmp_path):
+    nights, results, history = tmp_path / "nights", tmp_path / "results", tmp_path / "history/llama"
+    for number in range(3):
+        track(write_night(tmp_path / f"n{number}", hours_ago=30 - number), history.parent, "llama")
+    notify = "sh -c 'cat \"$1\" >> sent' s3cr3t-t0ken"
+    write_config(tmp_path, series={"llama": {"traces": "nights/{run}", "notify": notify}})
+    shutil.copy2(write_night(nights / "n3", hours_ago=20) / "rank1.json", nights / "n3/rank1 (copy).json")
+    printed = [run(tmp_path)]
+    assert "Two files claim rank 1" in (tmp_path / "sent").read_text()
+
+    # The stray file goes, and two runs come at once.
+    (nights / "n3/rank1 (copy).json").unlink()
+    write_night(nights / "n4", gemm_us=900, hours_ago=10)
+    write_night(nights / "n5", hours_ago=5)
+    printed.append(run(tmp_path))
+    assert not History(history.parent, "llama").read("n3").header.gaps
+    assert "arrived together with it: n4 (regression)" in (tmp_path / "sent").read_text()
+
+    (history / "runs/n1.parquet").write_text("junk")
+    (history / "notified.txt").write_bytes(b"\xff\xfe")
+    (results / ".work/series/llama/outcome.json").write_text("")
+    printed.append(run(tmp_path, "--printshellcmds"))
+    assert "n1.parquet is damaged" in (tmp_path / "sent").read_text()
+    assert "n1.parquet is damaged" in (results / "index.html").read_text()
+
+    assert [each.returncode for each in printed] == [3, 0, 3]
+    texts = [(each.stdout + each.stderr).encode() for each in printed]
+    assert not any(b"s3cr3t" in text for text in (*texts, *snapshot(results, history).values()))

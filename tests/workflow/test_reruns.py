@@ -91,6 +91,13 @@ def test_only_what_changed_runs_again(tmp_path, subtests):
         assert project.run()[1] == 1
         assert deleted.exists()
 
+    with subtests.test("deleted outputs"):
+        deleted = [project.results / "runs/other/budgets.parquet", project.results / "runs/other/comm_raw_data.xlsx"]
+        for path in deleted:
+            path.unlink()
+        assert project.run()[1] == 0
+        assert all(path.exists() for path in deleted)
+
     with subtests.test("changed reader code"):
         with (project.library / "ingest/steps.py").open("a") as file:
             file.write("# edited\n")

@@ -16,7 +16,7 @@ from time_chart_tool.config.load import load_config
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline import plan
 from time_chart_tool.pipeline.prune import prune
-from time_chart_tool.pipeline.series.due import START_VARIABLE
+from time_chart_tool.pipeline.series.due import job_environment
 from time_chart_tool.store.files import read_json
 from time_chart_tool.store.fingerprint import code_digest
 from time_chart_tool.store.locks import locked
@@ -25,7 +25,6 @@ ROOT = Path(workflow.basedir).parent
 ENVIRONMENT = str(ROOT / "envs/time-chart-tool.yaml")
 # Each rule file adds its final outputs.
 TARGETS = []
-os.environ.setdefault(START_VARIABLE, os.getcwd())
 UNTIL_EXIT = ExitStack()
 atexit.register(UNTIL_EXIT.close)
 
@@ -72,6 +71,8 @@ except TimeChartError as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(error.exit_status)
 
+# `time-chart-tool run` has set these already.
+os.environ.update(job_environment(CONFIG.series) | os.environ)
 PLANS, ARRIVALS = PLAN.runs, PLAN.arrivals
 RUNS = {name: PLANS[name] for name in CONFIG.runs}
 

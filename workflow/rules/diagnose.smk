@@ -25,4 +25,4 @@ rule diagnose_run:
         "{params.command} max_workers={threads} log={log:q}"
 
 
-TARGETS += expand("runs/{run}/summary.json", run=RUNS)
+TARGETS += expand(["runs/{run}/summary.json", "runs/{run}/budgets.parquet"], run=RUNS)

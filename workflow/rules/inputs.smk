@@ -41,5 +41,3 @@ def memory_for(cost, runs=None):
 
 def minutes_for(cost, runs=None):
     return lambda wildcards, attempt: COSTS[cost].runtime_minutes(size_of(wildcards, runs), attempt)
-
-

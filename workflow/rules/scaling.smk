@@ -1,5 +1,6 @@
 # Judges multi-card runs against a single card and a collective benchmark.
 
+
 rule scaling:
     input:
         lambda wildcards: expand(".work/runs/{run}/calibration.json", run=scaled_runs(wildcards)),

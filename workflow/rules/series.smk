@@ -1,7 +1,7 @@
 # Records each new run of a series in its history, and judges the series.
 
 from time_chart_tool.pipeline.series.arrivals import receipt_path
-from time_chart_tool.pipeline.series.due import outcome_path
+from time_chart_tool.pipeline.series.due import notify_command, outcome_path
 
 
 # The history is no rule's output, so Snakemake never deletes it. One job does all the stages of a run, so that a run
@@ -54,12 +54,12 @@ rule judge_series:
         command=lambda wildcards: script(
             "judge_series",
             series_name=wildcards.name,
-            series=CONFIG.series[wildcards.name],
+            judging=CONFIG.series[wildcards.name].judging,
+            notifies=notify_command(wildcards.name) is not None,
             history_root=CONFIG.history,
         ),
     shell:
         "{params.command} log={log:q}"
 
 
-TARGETS += [outcome_path(name) for name in CONFIG.series]
-TARGETS += expand("series/{name}/regression.json", name=CONFIG.series)
+TARGETS += expand(rules.judge_series.output, name=CONFIG.series)

@@ -1,12 +1,15 @@
 """`time-chart-tool track`"""
 
 import argparse
+import logging
 from pathlib import Path
 
 from time_chart_tool.cli.options import TRACES_HELP, add_input_options, add_output_dir, input_options
 from time_chart_tool.cli.run import NEEDS_ATTENTION
 from time_chart_tool.cli.terminal import progress, show, show_paths
 from time_chart_tool.config.series import Judging
+
+log = logging.getLogger(__name__)
 
 MOST_ROWS = 8
 
@@ -37,8 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.configfile:
         from time_chart_tool.config.load import load_config
 
-        if series := load_config([arguments.configfile]).series.get(arguments.series):
+        configured = load_config([arguments.configfile]).series
+        if series := configured.get(arguments.series):
             ranks, judging, notify = ranks or series.ranks, series.judging, notify or series.notify
+        elif configured:
+            log.warning("The config has no series '%s', only %s.", arguments.series, ", ".join(configured))
     with progress("Tracking"):
         judgement = track(
             *(arguments.traces, arguments.history, arguments.series),

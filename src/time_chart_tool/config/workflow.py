@@ -32,7 +32,7 @@ class Config:
     results: str = "results"
     """Where all outputs go. Everything in it can be rebuilt."""
     on_bad_trace: OnBadTrace = "warn"
-    """What a damaged or unreadable trace does. It is listed in the outputs in every case."""
+    """What a damaged or unreadable trace does. It is always listed, and makes a run of a series `incomplete`."""
     runs: dict[str, Run] = field(default_factory=dict)
     comparisons: dict[str, Comparison] = field(default_factory=dict)
     scaling: dict[str, Scaling] = field(default_factory=dict)

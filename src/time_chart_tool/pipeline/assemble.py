@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from time_chart_tool.config.reading import OnBadTrace
-from time_chart_tool.errors import TimeChartError
+from time_chart_tool.errors import NothingUsableError, TimeChartError
 from time_chart_tool.pipeline.identity import settle
 from time_chart_tool.schema import Extracted, Job, Problem
 from time_chart_tool.store.files import read_json, write_json
@@ -24,7 +24,8 @@ def assemble_job(manifests: list[Path], notes: list[str], on_bad_trace: OnBadTra
 def apply_policy(job: Job, on_bad_trace: OnBadTrace) -> Job:
     losses = [problem for problem in job.problems if problem.loses_data]
     if not job.files:
-        raise TimeChartError("\n  ".join(["No usable trace was found:", *_capped(losses or job.problems)]))
+        message = "\n  ".join(["No usable trace was found:", *_capped(losses or job.problems)])
+        raise NothingUsableError(message, [problem.file for problem in losses]) if losses else TimeChartError(message)
     # Many jobs profile only some ranks on purpose, so a missing one is reported but is not a bad trace.
     bad = [problem for problem in losses if Path(problem.file).is_absolute()]
     if bad and on_bad_trace == "fail":

@@ -8,17 +8,20 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from time_chart_tool.config.workflow import Config
-from time_chart_tool.errors import TimeChartError
+from time_chart_tool.errors import TimeChartError, UsageError
 from time_chart_tool.pipeline.plan import LOCK_FILE, find_runs, with_absolute_paths
-from time_chart_tool.pipeline.series.due import START_VARIABLE, Outcome, outcome_path
+from time_chart_tool.pipeline.series.due import Outcome, job_environment, outcome_path
 from time_chart_tool.pipeline.workers import usable_workers
 from time_chart_tool.store.files import read_json, write_json
 from time_chart_tool.store.fingerprint import PACKAGE, digest
 from time_chart_tool.store.locks import locked
 
+SLURM_PLUGIN = "snakemake_executor_plugin_slurm"
 _CHOOSES_EXECUTOR = re.compile(r"(--profile|--executor|-e)(=|$)")
 _EXPLAINS_JOBS = re.compile(r"--dry|--verbose|--printshellcmds|-[a-zA-Z]*[np]")
 
@@ -32,7 +35,8 @@ def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> dic
     """Run the workflow, and return where each series stands, whether or not there was anything to do."""
     config = with_absolute_paths(config)
     find_runs(config)
-    results = Path(config.results)
+    results, environment = Path(config.results), job_environment(config.series)
+    config = replace(config, series={name: replace(each, notify=None) for name, each in config.series.items()})
     # Named by its content, because another run may be using the folder with another config.
     write_json(config_file := results / ".work/configs" / f"{digest(config)}.json", config)
     command = [
@@ -48,16 +52,21 @@ def run_workflow(config: Config, snakemake_arguments: Sequence[str] = ()) -> dic
         *("--workflow-profile", str(workflow_root() / "workflow/profiles/default")),
         *snakemake_arguments,
     ]
-    if _run_to_its_end(command):
+    status = _run_to_its_end(command, environment)
+    if status == UsageError.exit_status:
+        lacks_slurm = any("slurm" in each for each in snakemake_arguments) and not find_spec(SLURM_PLUGIN)
+        advice = " Slurm needs the `slurm` extra: pip install '.[slurm]'." if lacks_slurm else ""
+        raise UsageError(f"The workflow did not start; the cause is above.{advice}")
+    if status:
         raise TimeChartError(f"The workflow failed; the cause is above, and the logs are in {results / 'logs'}.")
     with locked(results / LOCK_FILE):
         paths = {name: results / outcome_path(name) for name in config.series}
         return {name: read_json(path, Outcome) for name, path in paths.items() if path.exists()}
 
 
-def _run_to_its_end(command: Sequence[str]) -> int:
+def _run_to_its_end(command: Sequence[str], environment: dict[str, str]) -> int:
     """Outlive Snakemake even when told to stop, so that it can cancel its jobs and a time limit can still kill it."""
-    with subprocess.Popen(command, env=os.environ | {START_VARIABLE: str(Path.cwd())}) as process, ExitStack() as stack:
+    with subprocess.Popen(command, env=os.environ | environment) as process, ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             # On SIGTERM Snakemake waits for its jobs; on SIGINT it cancels them.
             previous = signal.signal(signal.SIGTERM, lambda *_: process.send_signal(signal.SIGINT))

@@ -17,10 +17,10 @@ from time_chart_tool.pipeline.resources import Size
 from time_chart_tool.pipeline.series.arrivals import Arrival, check_series, find_arrivals, run_key
 from time_chart_tool.pipeline.series.due import expire_outcome
 from time_chart_tool.pipeline.shards import entry_names, make_shards, text_bytes
-from time_chart_tool.store.files import atomic, write_json
+from time_chart_tool.store.files import atomic, read_state, write_json
 from time_chart_tool.store.fingerprint import PACKAGE, digest
 from time_chart_tool.store.history import History
-from time_chart_tool.store.layout import is_complete
+from time_chart_tool.store.layout import COMM_FILES, is_complete
 
 STORE = ".store"
 MEMBERS = ".work/members"
@@ -56,6 +56,11 @@ def make_plan(config: Config, found: dict[str, Discovery]) -> Plan:
             key = run_key(name, arrival.run)
             arrivals[key], found[key] = arrival, traces
         expire_outcome(results, History(config.history, name))
+    for name in config.runs:
+        # Snakemake does not know the deep workbooks, whose names depend on the data.
+        listed = read_state(listing := results / ".work/runs" / name / COMM_FILES, list[str])
+        if listed is None or not all((results / "runs" / name / file).exists() for file in listed):
+            listing.unlink(missing_ok=True)
     runs = {name: plan_run(name, each, results, config.reading) for name, each in found.items()}
     plan = Plan(runs, arrivals, benchmark_digests(config))
     write_json(results / PLAN_FILE, plan)

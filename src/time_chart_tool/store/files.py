@@ -47,3 +47,11 @@ def write_json(path: Path, value: object, *, indent: int = 0) -> None:
 
 def read_json(path: Path, kind: type[T]) -> T:
     return msgspec.json.decode(path.read_bytes(), type=kind)
+
+
+def read_state(path: Path, kind: type[T]) -> T | None:
+    """Read a file that can be made again. A damaged one counts as absent."""
+    try:
+        return read_json(path, kind)
+    except (FileNotFoundError, ValueError, msgspec.MsgspecError):
+        return None

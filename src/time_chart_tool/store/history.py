@@ -5,6 +5,7 @@ Every release must read every earlier format, so nothing here depends on how the
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ from time_chart_tool.config.series import check_series_name
 from time_chart_tool.errors import TimeChartError, UsageError
 from time_chart_tool.store.files import UNFINISHED_PREFIX, atomic, read_json, remove
 from time_chart_tool.store.locks import locked
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 HEADER_KEY = b"time_chart_tool.run"
@@ -64,7 +67,7 @@ class History:
 
     def last_news(self) -> str:
         path = self.folder / "notified.txt"
-        return path.read_text("utf-8") if path.exists() else ""
+        return path.read_text("utf-8", "replace") if path.exists() else ""
 
     def set_last_news(self, news: str) -> None:
         _write_durably(self.folder / "notified.txt", news.encode())
@@ -91,21 +94,29 @@ class History:
                 _write_durably(self._marker, msgspec.json.encode(_Marker(FORMAT, datetime.now(UTC))) + b"\n")
             yield
 
-    def add(self, record: RunRecord) -> RunRecord:
-        """Store or update a run, and return what is stored: a complete run is never swapped for a partial one."""
+    def add(self, record: RunRecord) -> RunRecord | None:
+        """Store or update a run, and return what is stored; or None, as a partial run never replaces a complete one."""
         new, path = record.header, self.record_file(record.header.run)
         if stored := self.read(new.run):
             old = stored.header
-            if old.signature == new.signature:
+            is_same = old.signature == new.signature
+            if not old.gaps and (new.gaps or (new.lone_rank and not old.lone_rank and not is_same)):
+                return None
+            if is_same:
                 new = replace(new, date=old.date, recorded=old.recorded, commit=new.commit or old.commit)
-            elif not old.gaps and (new.gaps or (new.lone_rank and not old.lone_rank)):
-                return stored
             elif not old.gaps:
-                _write_durably(self.folder / "replaced" / f"{path.stem}.{old.signature}.parquet", path.read_bytes())
+                self._set_aside(old)
             record = RunRecord(replace(new, sequence=old.sequence), record.values)
         if record != stored:
             write_record(path, record)
         return record
+
+    def _set_aside(self, old: RunHeader) -> None:
+        path = self.record_file(old.run)
+        _write_durably(copy := self.folder / "replaced" / f"{path.stem}.{old.signature}.parquet", path.read_bytes())
+        lapsed = " Its acceptance has lapsed." if old.run in self.accepted() else ""
+        self.set_accepted(old.run, is_accepted=False)
+        log.warning("Run %s now has other traces. Its earlier record is kept as %s.%s", old.run, copy, lapsed)
 
     def set_accepted(self, run: str, *, is_accepted: bool) -> None:
         path = self.folder / "accepted" / f"{file_stem(run)}.json"

@@ -22,7 +22,11 @@ from time_chart_tool.analysis.regression.record import (
     run_order,
 )
 from time_chart_tool.analysis.regression.replay import Verdict, replay
+from time_chart_tool.analysis.words import duration
 from time_chart_tool.config.series import Judging
+
+# An `ok` run that looks this much slower needs a word of explanation.
+VISIBLE_RATIO = 1.05
 
 
 class Change(Struct):
@@ -168,6 +172,12 @@ def _notes(nights: Sequence[Night], position: int) -> list[str]:
     notes = []
     if verdict.accepted:
         notes.append("This run was accepted: its level is the baseline from here on.")
+    step_us = night.record.metric(STEP_TIME.name)
+    if not verdict.metrics and VISIBLE_RATIO * (verdict.baseline_us or np.inf) < step_us <= (verdict.limit_us or 0):
+        notes.append(
+            f"Steps or runs of this job vary so much that one run may take up to {duration(verdict.limit_us or 0)}. "
+            "A smaller rise counts once later runs confirm it."
+        )
     if verdict.recovered:
         notes.append("The earlier regression is over.")
     if verdict.status == "improved" and verdict.first_run is not None:

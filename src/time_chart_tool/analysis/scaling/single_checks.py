@@ -19,6 +19,7 @@ _COPY_TOLERANCE = 1.25
 _COPY_SHARE = 0.002
 _ESTIMATE_TOLERANCE = 1.05
 _SIZE_TOLERANCE = 1.1
+_MOST_EFFICIENCY = 1.25  # a sharded optimizer explains a little over 100%
 _TARGETS = {"pcie": (0.90, "over PCIe"), "direct": (0.95, "over a direct link")}
 
 
@@ -115,6 +116,8 @@ def check_kernels(run: RunMeasures, work: WorkComparison, batch_ratio: float | N
         evidence = [f"more or other calls than on the single card, on {_named(work.ranks[more])}", *work.added]
         remedy, excess_us = "Find what runs only in the distributed job.", float(work.total_us.max() - work.single_us)
         return Check(name, "warn", summary, remedy, evidence, "the training script's owner", excess_us=excess_us)
+    if _MOST_EFFICIENCY * work.total_us.max() < work.single_us:
+        return Check(name, "not_checked", f"{summary}. With so much less work, the two do not compare")
     return Check(name, "pass", summary)
 
 
@@ -154,6 +157,10 @@ def baseline_step_us(single: RunMeasures, work: WorkComparison, batch_ratio: flo
 def check_weak_scaling(run: RunMeasures, efficiency: float, limit: str, options: ScalingOptions) -> Check:
     name, summary = "weak_scaling", f"{efficiency:.1%} on {run.cards} cards"
     target, reason = (options.target, "as configured") if options.target else _TARGETS[options.link]
+    if efficiency > _MOST_EFFICIENCY:
+        summary += ": more cards cannot shorten the same step that much, so the two runs do other work"
+        remedy = "Check that both are the same model, and give `batch` and `single_batch` if those differ."
+        return Check(name, "warn", summary, remedy, owner="whoever chose the runs")
     if efficiency >= target:
         return Check(name, "pass", f"{summary}; {target:.0%} is expected {reason}")
     if (run.hosts or 1) > 1 and not options.target:

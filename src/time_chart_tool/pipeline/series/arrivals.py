@@ -14,7 +14,7 @@ from time_chart_tool.config.series import RUN_FIELD, Series
 from time_chart_tool.config.workflow import Config
 from time_chart_tool.errors import UsageError
 from time_chart_tool.pipeline.discover import TRACE_NAME, Discovery, discover
-from time_chart_tool.store.files import read_json
+from time_chart_tool.store.files import read_state
 from time_chart_tool.store.fingerprint import digest
 from time_chart_tool.store.history import History, file_stem
 
@@ -31,7 +31,7 @@ class Receipt(Struct):
     """Says that a run has been recorded, and from which files."""
 
     inputs: str
-    file_count: int
+    needed_count: int  # with fewer files, its traces are being deleted; a bad file is not needed
 
 
 class Arrival(Struct):
@@ -73,31 +73,39 @@ def check_series(config: Config) -> None:
 def find_arrivals(config: Config, name: str) -> Iterator[tuple[Arrival, Discovery]]:
     """Yield the runs that are ready and new or changed."""
     series, results, history = config.series[name], Path(config.results), History(config.history, name)
-    for place in _places(series, {results, Path(config.history)}):
+    recorded, passed_over = set(history.runs()), []
+    receipts = sorted(results.glob(receipt_path(f"{name}~*")), key=_mtime_s)
+    if receipts and not recorded:
+        log.warning("Series %s: its history in %s is gone. Restore it, or it starts afresh.", name, history.folder)
+    usual_count = last.needed_count if receipts and (last := read_state(receipts[-1], Receipt)) else 0
+    places = _places(series, {results, Path(config.history)})
+    for place in places:
         key = run_key(name, place.run)
         receipt_file = results / receipt_path(key)
-        is_recorded = receipt_file.exists() and history.record_file(place.run).exists()
-        is_recorded = is_recorded and (results / "runs" / key).is_dir()
+        is_recorded = receipt_file.exists() and place.run in recorded and (results / "runs" / key).is_dir()
         if is_recorded and receipt_file.stat().st_mtime < time.time() - WATCH_S:
             continue
         try:
             found = discover(place.traces, without=results)
         except (UsageError, OSError) as error:
             log.debug("%s is not a run of %s: %s", place.run, name, error)
+            passed_over.append(error)
             continue
         run_files = run_files_of(place.traces, place.folder)
         inputs = digest(
             found.files, series.ranks, config.reading, [(path, path.stat().st_mtime_ns) for path in run_files]
         )
-        earlier = read_json(receipt_file, Receipt) if receipt_file.exists() else None
-        if earlier and len(found.files) < earlier.file_count and history.record_file(place.run).exists():
+        earlier = read_state(receipt_file, Receipt) if is_recorded else None
+        if earlier and len(found.files) < earlier.needed_count:
             continue  # Its traces are being deleted, so it is frozen.
-        if reason := _why_not_ready(series, place, found):
+        if reason := _why_not_ready(series, place, found, usual_count):
             log.warning("Series %s: run %s is left for the next time, as %s.", name, place.run, reason)
             continue
-        if not (is_recorded and earlier and earlier.inputs == inputs):
+        if not (earlier and earlier.inputs == inputs):
             receipt_file.unlink(missing_ok=True)
             yield Arrival(name, place.run, list(map(str, run_files)), Receipt(inputs, len(found.files))), found
+    if not recorded and places and len(passed_over) == len(places):
+        log.warning("Series %s: no run's folder holds traces. %s", name, passed_over[-1])
 
 
 def folder_of(traces: str | Path) -> Path:
@@ -139,7 +147,7 @@ def _places(series: Series, own_folders: set[Path]) -> list[_Place]:
     ]
 
 
-def _why_not_ready(series: Series, place: _Place, found: Discovery) -> str:
+def _why_not_ready(series: Series, place: _Place, found: Discovery, usual_count: int) -> str:
     if series.marker:
         folder = place.folder if place.folder.is_dir() else place.folder.parent
         marker = series.marker.replace(RUN_FIELD, place.run)
@@ -149,6 +157,9 @@ def _why_not_ready(series: Series, place: _Place, found: Discovery) -> str:
     times_s = [file.mtime_ns / 1e9 for file in found.files]
     for parent, _, names in os.walk(place.folder):
         times_s += [_mtime_s(Path(parent, name)) for name in names if name.startswith(".")]
+        # Between two copies that keep their files' dates, only the folder shows that something has just come.
+        if len(found.files) < usual_count:
+            times_s.append(_mtime_s(Path(parent)))
     now_s = time.time()
     if series.settle_minutes and any(-CLOCK_SKEW_S < now_s - time_s < 60 * series.settle_minutes for time_s in times_s):
         return f"its files changed in the last {series.settle_minutes:g} minutes"

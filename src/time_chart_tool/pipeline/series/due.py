@@ -1,16 +1,22 @@
 """Whether a series must be judged again. That depends on its history and on the time, which Snakemake cannot see."""
 
+import json
+import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
-from time_chart_tool.store.files import read_json
+from time_chart_tool.config.series import Series
+from time_chart_tool.store.files import read_state
 from time_chart_tool.store.fingerprint import digest
 from time_chart_tool.store.history import History
 
 # The folder in which the user started the workflow, where the notify command runs.
 START_VARIABLE = "TIME_CHART_TOOL_START_FOLDER"
+# Each series' notify command, as JSON. It may hold a secret, and Snakemake logs and stores a job's arguments.
+NOTIFY_VARIABLE = "TIME_CHART_TOOL_NOTIFY"
 
 
 class Outcome(Struct):
@@ -24,6 +30,16 @@ class Outcome(Struct):
     notify_error: str
 
 
+def job_environment(series: Mapping[str, Series]) -> dict[str, str]:
+    commands = {name: each.notify for name, each in series.items()}
+    return {START_VARIABLE: str(Path.cwd()), NOTIFY_VARIABLE: json.dumps(commands)}
+
+
+def notify_command(series: str) -> str | None:
+    command: str | None = json.loads(os.environ[NOTIFY_VARIABLE]).get(series)
+    return command
+
+
 def outcome_path(series: str) -> str:
     return f".work/series/{series}/outcome.json"
 
@@ -35,8 +51,7 @@ def history_digest(history: History) -> str:
 
 def expire_outcome(results: Path, history: History) -> None:
     """Delete an outcome that no longer holds, which makes Snakemake judge again."""
-    if (path := results / outcome_path(history.series)).exists():
-        outcome = read_json(path, Outcome)
-        has_run_out = outcome.valid_until_s is not None and time.time() > outcome.valid_until_s
-        if has_run_out or outcome.notify_error or outcome.history != history_digest(history):
-            path.unlink()
+    outcome = read_state(path := results / outcome_path(history.series), Outcome)
+    has_run_out = outcome and outcome.valid_until_s is not None and time.time() > outcome.valid_until_s
+    if not outcome or has_run_out or outcome.notify_error or outcome.history != history_digest(history):
+        path.unlink(missing_ok=True)

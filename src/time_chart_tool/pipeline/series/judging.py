@@ -9,15 +9,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from time_chart_tool.analysis.regression.judge import Judgement, Night, judge_history, judgement_of, stale_time
-from time_chart_tool.analysis.regression.record import RunRecord
-from time_chart_tool.config.series import Judging, Series, split_command
+from time_chart_tool.analysis.regression.record import ATTENTION, RunRecord
+from time_chart_tool.config.series import Judging, split_command
+from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline.series.arrivals import run_key
-from time_chart_tool.pipeline.series.due import START_VARIABLE, Outcome, history_digest, outcome_path
+from time_chart_tool.pipeline.series.due import START_VARIABLE, Outcome, history_digest, notify_command, outcome_path
 from time_chart_tool.report.html.page import write_page
 from time_chart_tool.report.series import text, words
 from time_chart_tool.report.series.tables import write_series_workbook
 from time_chart_tool.report.series.trend import trend_page
-from time_chart_tool.store.files import write_bytes, write_json
+from time_chart_tool.store.files import read_state, write_bytes, write_json
 from time_chart_tool.store.history import History
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 SUMMARY_FILE = "summary.md"
 OUTPUT_FILES = ("regression.json", SUMMARY_FILE, "trend.html", "junit.xml", "history.xlsx")
 NOTIFY_TIMEOUT_S = 120
+MOST_UNHEARD = 20
 
 
 def judge(
@@ -62,11 +64,13 @@ def write_outputs(
     write_json(output_dir / "regression.json", judgement, indent=2)
 
 
-def send_news(history: History, judgement: Judgement, command: str | None, summary: Path, folder: Path) -> str:
+def send_news(
+    history: History, judgement: Judgement, command: str | None, summary: Path, folder: Path, *, has_more: bool = False
+) -> str:
     """Run the command once for each piece of news, and once a day while stale. Returns why it failed, or ""."""
-    if not command or not (judgement.needs_attention or judgement.status == "improved"):
+    if not command or not (judgement.needs_attention or judgement.status == "improved" or has_more):
         return ""
-    day = f" {datetime.now(UTC):%Y-%m-%d}" if judgement.status == "stale" else ""
+    day = f" {datetime.now(UTC):%Y-%m-%d}" if judgement.status == "stale" or judgement.run is None else ""
     news = f"{judgement.status} {judgement.run}{day}"
     with history.writing():
         if history.last_news() == news:
@@ -85,21 +89,46 @@ def send_news(history: History, judgement: Judgement, command: str | None, summa
     return ""
 
 
-def judge_series(series_name: str, series: Series, history_root: Path) -> None:
+def judge_series(series_name: str, judging: Judging, notifies: bool, history_root: Path) -> None:
     """The workflow's stage, which runs in the results folder."""
     history, output_dir = History(history_root, series_name), Path("series", series_name)
     with history.writing():
         seen = history_digest(history)
-        judgement, nights = judge(history, history.read_all(), series.judging)
+        judgement, nights = _judge_or_say_why_not(history, judging)
+    reported_file = Path(outcome_path(series_name)).with_name("reported.json")
+    if unheard := _unheard(nights, read_state(reported_file, set[str])):
+        judgement.notes.append(f"These runs arrived together with it: {unheard}.")
     pages = {run: Path("runs", run_key(series_name, run), "report.html") for run in history.runs()}
     write_outputs(output_dir, judgement, nights, {run: f"../../{page}" for run, page in pages.items() if page.exists()})
-    if error := send_news(
-        history, judgement, series.notify, output_dir / SUMMARY_FILE, Path(os.environ[START_VARIABLE])
-    ):
+    command, folder = notify_command(series_name) if notifies else None, Path(os.environ[START_VARIABLE])
+    if error := send_news(history, judgement, command, output_dir / SUMMARY_FILE, folder, has_more=bool(unheard)):
         log.error("%s It is tried again the next time.", error)
+    elif nights:
+        write_json(reported_file, [night.record.header.run for night in nights])
     valid_until = judgement.stale_at
-    if judgement.status == "stale":
+    if judgement.needs_attention and (judgement.status == "stale" or not nights):
         valid_until = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
     valid_until_s = valid_until.timestamp() if valid_until else None
     outcome = Outcome(seen, judgement.status, judgement.needs_attention, judgement.headline, valid_until_s, error)
     write_json(Path(outcome_path(series_name)), outcome)
+
+
+def _judge_or_say_why_not(history: History, judging: Judging) -> tuple[Judgement, list[Night]]:
+    """A failed job would leave last night's `ok` in the index, and tell nobody."""
+    try:
+        return judge(history, history.read_all(), judging)
+    except TimeChartError as error:
+        headline = f"Nothing was judged. {error}"
+        return Judgement(series=history.series, status="incomplete", needs_attention=True, headline=headline), []
+
+
+def _unheard(nights: Sequence[Night], reported: set[str] | None) -> str:
+    """List the news of runs that never were the newest. The first start finds old runs, which are no news."""
+    news = [
+        f"{night.record.header.run} ({night.verdict.status})"
+        for night in nights[:-1]
+        if reported is not None
+        and night.record.header.run not in reported
+        and night.verdict.status in (*ATTENTION, "improved")
+    ]
+    return ", ".join(news[-MOST_UNHEARD:])

@@ -1,6 +1,7 @@
 """Turns a diagnosed run into its record."""
 
 import logging
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -37,8 +38,10 @@ log = logging.getLogger(__name__)
 
 FILES_PER_TASK = 16
 MOST_GAPS = 20
-# Timestamps outside these years count from a machine's start, or are nonsense.
-PLAUSIBLE_S = (datetime(2017, 1, 1, tzinfo=UTC).timestamp(), datetime(2100, 1, 1, tzinfo=UTC).timestamp())
+# Earlier timestamps count from a machine's start.
+EARLIEST_S = datetime(2017, 1, 1, tzinfo=UTC).timestamp()
+# A run dated further ahead would stay the newest, and hide the runs that follow it.
+MOST_AHEAD_S = 60
 
 
 def make_record(work: Path, run: str, commit: str | None, ranks: str | None, max_workers: int | None) -> RunRecord:
@@ -66,7 +69,8 @@ def make_record(work: Path, run: str, commit: str | None, ranks: str | None, max
 
 def empty_record(run: str, commit: str | None, paths: Sequence[str], reason: str) -> RunRecord:
     """The record of a run of which nothing could be read."""
-    header = RunHeader(run, _newest_change(paths), datetime.now(UTC), commit=commit, signature=digest(reason))
+    date = _newest_change(paths)
+    header = RunHeader(run, date, datetime.now(UTC), commit=commit, signature=digest(reason, date))
     return RunRecord(replace(header, gaps=(" ".join(reason.split()),)), {})
 
 
@@ -91,14 +95,17 @@ def read_commit(run_files: Sequence[str | Path]) -> str | None:
 
 def _date_of(job: Job) -> datetime:
     start_s = sorted(file.base_ns + file.info.start_ns for file in job.files)[len(job.files) // 2] // 1000 / 1e6
-    if PLAUSIBLE_S[0] < start_s < PLAUSIBLE_S[1]:
+    if start_s > time.time() + MOST_AHEAD_S:
+        log.warning("The traces are dated in the future, so their files' date is used. Check the hosts' clocks.")
+    elif start_s > EARLIEST_S:
         return datetime.fromtimestamp(start_s, UTC)
     return _newest_change([file.path for file in job.files])
 
 
 def _newest_change(paths: Sequence[str]) -> datetime:
     times_s = [Path(path).stat().st_mtime for path in paths if Path(path).exists()]
-    return datetime.fromtimestamp(max(times_s), UTC) if times_s else datetime.now(UTC)
+    now_s = time.time()
+    return datetime.fromtimestamp(min(max(times_s, default=now_s), now_s), UTC)
 
 
 def _setup_of(job: Job, ranks: Sequence[int]) -> Setup:
@@ -117,7 +124,12 @@ def _gaps_of(job: Job, expected: Sequence[int]) -> tuple[str, ...]:
         if problem.loses_data and (Path(problem.file).is_absolute() or problem.effect == "partial")
     ][:MOST_GAPS]
     if missing := sorted(set(expected) - set(job.ranks)):
-        gaps.append(f"No usable trace for rank {format_ranks(missing)} of {job.world_size}. {RANKS_ADVICE}")
+        lacking = f"No usable trace for rank {format_ranks(missing)}"
+        gaps.append(
+            f"{lacking} of {job.world_size}. {RANKS_ADVICE}"
+            if missing[-1] < job.world_size
+            else f"{lacking}, which `ranks` lists, although the traces show a world size of {job.world_size}."
+        )
     return tuple(gaps)
 
 

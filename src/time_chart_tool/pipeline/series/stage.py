@@ -4,11 +4,14 @@ import logging
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from time_chart_tool.config.comm import CommSettings
 from time_chart_tool.config.dask import DaskSettings
 from time_chart_tool.errors import TimeChartError
 from time_chart_tool.pipeline.assemble import assemble_job
 from time_chart_tool.pipeline.diagnose import run_stages
+from time_chart_tool.pipeline.job import read_job
 from time_chart_tool.pipeline.series.arrivals import Arrival, receipt_path, run_key
 from time_chart_tool.pipeline.series.recording import empty_record, make_record, read_commit
 from time_chart_tool.schema import Extracted
@@ -39,12 +42,13 @@ def record_run(
         except TimeChartError as error:
             log.warning("%s", error)
             paths = [each.path for manifest in manifests for each in read_json(manifest, list[Extracted])]
-            record = empty_record(arrival.run, commit, paths, str(error))
+            record, needed_count = empty_record(arrival.run, commit, paths, str(error)), 0
         else:
             run_stages(work, output_dir, f"{arrival.series} {arrival.run}", comm, dask, threads)
             record = make_record(work, arrival.run, commit, ranks or None, threads)
+            needed_count = len(read_job(work).files)
     with history.writing():
-        if history.add(record).header.signature != record.header.signature:
+        if history.add(record) is None:
             log.warning("The traces of %s are now partial. Its complete record in the history is kept.", arrival.run)
     output_dir.mkdir(parents=True, exist_ok=True)
-    write_json(receipt, arrival.receipt)
+    write_json(receipt, replace(arrival.receipt, needed_count=needed_count) if record.header.gaps else arrival.receipt)

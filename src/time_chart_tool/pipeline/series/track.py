@@ -14,12 +14,12 @@ from time_chart_tool.config.comm import CommSettings
 from time_chart_tool.config.dask import DaskSettings
 from time_chart_tool.config.reading import InputOptions
 from time_chart_tool.config.series import Judging, check_ranks, split_command
-from time_chart_tool.errors import TimeChartError, UsageError
+from time_chart_tool.errors import NothingUsableError, TimeChartError, UsageError
 from time_chart_tool.pipeline.diagnose import run_stages
 from time_chart_tool.pipeline.job import open_job, write_job
 from time_chart_tool.pipeline.series.arrivals import folder_of, run_files_of
 from time_chart_tool.pipeline.series.judging import SUMMARY_FILE, judge, send_news, write_outputs
-from time_chart_tool.pipeline.series.recording import make_record, read_commit
+from time_chart_tool.pipeline.series.recording import empty_record, make_record, read_commit
 from time_chart_tool.store.history import History, file_stem
 
 log = logging.getLogger(__name__)
@@ -47,21 +47,18 @@ def track(
     """
     stored, options = History(history, series), input_options or InputOptions()
     _check(run_id, ranks, notify, output_dir)
-    job = open_job(traces, options)
-    with tempfile.TemporaryDirectory(prefix="time-chart-tool-") as folder:
-        write_job(work := Path(folder), job)
-        run_stages(work, None, series, CommSettings(), DaskSettings(), options.max_workers)
-        commit = commit or read_commit(run_files_of(traces))
-        record = make_record(work, run_id or _name_of(traces), commit, ranks, options.max_workers)
+    record = _record(traces, run_id or _name_of(traces), commit or read_commit(run_files_of(traces)), ranks, options)
     with stored.writing():
         records = {each.header.run: each for each in stored.read_all()}
         run = run_id or _free_name(record.header, [each.header for each in records.values()])
         sequence = max((each.header.sequence for each in records.values()), default=0) + 1
-        records[run] = stored.add(RunRecord(replace(record.header, run=run, sequence=sequence), record.values))
-        if records[run].header.signature != record.header.signature:
+        added = stored.add(RunRecord(replace(record.header, run=run, sequence=sequence), record.values))
+        if added is None:
+            reason = "".join(record.header.gaps[:1]) or "Only rank 0 has a trace."
             raise TimeChartError(
-                f"Run {run} is in the history, complete, and these traces are partial: give another run id."
+                f"Run {run} is in the history, complete, and these traces are partial: give another run id. {reason}"
             )
+        records[run] = added
         judgement, nights = judge(stored, list(records.values()), judging or Judging(), run)
         if output_dir is not None:
             write_outputs(Path(output_dir), judgement, nights)
@@ -70,6 +67,19 @@ def track(
     ):
         log.error("%s", error)
     return judgement
+
+
+def _record(traces: str | Path, run: str, commit: str | None, ranks: str | None, options: InputOptions) -> RunRecord:
+    try:
+        job = open_job(traces, options)
+    except NothingUsableError as error:
+        if options.on_bad_trace == "fail":
+            raise
+        return empty_record(run, commit, error.paths, str(error))
+    with tempfile.TemporaryDirectory(prefix="time-chart-tool-") as folder:
+        write_job(work := Path(folder), job)
+        run_stages(work, None, run, CommSettings(), DaskSettings(), options.max_workers)
+        return make_record(work, run, commit, ranks, options.max_workers)
 
 
 def _check(run_id: str | None, ranks: str | None, notify: str | None, output_dir: str | Path | None) -> None:

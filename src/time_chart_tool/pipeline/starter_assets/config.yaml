@@ -3,7 +3,7 @@
 
 results: results          # can be deleted and rebuilt
 history: history          # cannot be rebuilt: back it up
-on_bad_trace: warn        # fail | warn | ignore
+on_bad_trace: warn        # fail | warn | ignore, for `runs`; a run of a series becomes `incomplete`
 
 # Runs of one job that keep arriving. {run} stands for each run's name.
 # A run.yaml beside a run's traces can give its commit, as `commit: 1a2b3c4`.
