@@ -10,7 +10,8 @@ def merge(starts: Array, ends: Array) -> tuple[Array, Array]:
     if not len(starts):
         return starts, ends
     order = np.argsort(starts, kind="stable")
-    starts, reach = starts[order], np.maximum.accumulate(ends[order])
+    starts, reach = starts[order], ends[order]
+    np.maximum.accumulate(reach, out=reach)
     opens = np.append(True, starts[1:] > reach[:-1])
     return starts[opens], reach[np.append(opens[1:], True)]
 

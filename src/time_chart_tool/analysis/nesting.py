@@ -12,7 +12,7 @@ def find_parents(thread: Array, end_ns: Array) -> Array:
     """Link each event to the latest-starting earlier event on its thread that ends no sooner."""
     parent = np.arange(-1, len(thread) - 1, dtype=np.int32)
     parent[1:][thread[1:] != thread[:-1]] = -1
-    rows = np.flatnonzero(parent >= 0)
+    rows = np.flatnonzero(end_ns[:-1] < end_ns[1:]) + 1
     while len(rows := rows[(parent[rows] >= 0) & (end_ns[parent[rows]] < end_ns[rows])]):
         # Whatever a candidate has skipped ends before the candidate does, so this row may skip it too.
         parent[rows] = parent[parent[rows]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.nesting import find_parents
+from time_chart_tool.analysis import nesting
 from time_chart_tool.ingest import dialects
 from time_chart_tool.ingest.columns import RawTrace
 from time_chart_tool.ingest.dialects import Classifier
@@ -55,11 +55,8 @@ def link_device(device: Table, host: Table, raw: RawTrace, threads: Threads) -> 
         launch_start_ns[rows] = np.where(launch[rows] >= 0, starts["time_ns"], -1)
 
     is_op = host.text("kind").isin("op")
-    op_rows = np.flatnonzero(is_op)
-    ops = host.select(["thread", "start_ns", "dur_ns"]).take(op_rows)
-    ops = ops.assign(parent=find_parents(ops["thread"], ops["start_ns"] + ops["dur_ns"]))
     # By the middle of the call, because its ends may be rounded past those of its op.
-    op = follow(op_rows, enclosing(ops, launch_thread, launch_start_ns + launch_dur_ns // 2))
+    op = _op_at(host, is_op, launch_thread, launch_start_ns + launch_dur_ns // 2)
     if (op < 0).any():
         op = np.where(op < 0, _op_by_external_id(device, host, is_op, launch_start_ns), op)
     first_correlation = host["link"][calls].min() if len(calls) else 0
@@ -70,6 +67,13 @@ def link_device(device: Table, host: Table, raw: RawTrace, threads: Threads) -> 
         op=op.astype(np.int32),
         predates_recording=(launch < 0) & (op < 0) & (device["link"] > 0) & (device["link"] < first_correlation),
     )
+
+
+def _op_at(host: Table, is_op: Array, on_thread: Array, at_ns: Array) -> Array:
+    thread, start_ns, end_ns = (host[column][is_op] for column in ("thread", "start_ns", "dur_ns"))
+    end_ns += start_ns
+    found = nesting.enclosing(thread, start_ns, end_ns, nesting.find_parents(thread, end_ns), on_thread, at_ns)
+    return follow(np.flatnonzero(is_op), found)
 
 
 def _outlasts_its_successor(device: Table) -> Array:

@@ -21,6 +21,8 @@ from time_chart_tool.table import Array, Table, Text
 if TYPE_CHECKING:
     import pandas as pd
 
+MANY_ROWS = 1_000_000
+
 
 def write_table(path: Path, table: Table) -> None:
     """Write in place; wrap the file or its folder in `atomic`."""
@@ -40,6 +42,9 @@ def read_tables(paths: Sequence[Path], columns: Sequence[str] | None = None) -> 
     """Join files of one schema, and count the rows of each. Converting them one by one would cost more than reading."""
     parts = [_read_arrow(path, columns) for path in paths]
     arrow = pa.concat_tables(parts)
+    if len(arrow) > MANY_ROWS:
+        # Arrow keeps its scratch memory, where numpy cannot use it.
+        pa.default_memory_pool().release_unused()
     return Table(dict(zip(arrow.column_names, map(_from_arrow, arrow.columns), strict=True))), list(map(len, parts))
 
 

@@ -53,7 +53,12 @@ class HostActivity:
 def spans(table: Table, rows: Array) -> tuple[Array, Array]:
     """The disjoint intervals that these rows cover."""
     start_ns = table["start_ns"][rows]
-    return merge(start_ns, start_ns + table["dur_ns"][rows])
+    end_ns = start_ns + table["dur_ns"][rows]
+    # Most events lie inside the one before them, and sorting those too is the peak of memory on a large trace.
+    adds = np.ones(len(start_ns), bool)
+    adds[1:] = (start_ns[1:] < start_ns[:-1]) | (end_ns[1:] > end_ns[:-1])
+    start_ns, end_ns = start_ns[adds], end_ns[adds]
+    return merge(start_ns, end_ns)
 
 
 def working_ops(host: Table, activity: HostActivity) -> Array:
