@@ -63,7 +63,8 @@ def calibrate_tables(job: Job, stored: Table, steps: Table) -> Calibration:
     """`stored` holds the files' collectives tables in the job's order, with `file` and `row`."""
     ranks = np.array(job.ranks, np.int64)
     base_ns = np.array([file.base_ns for file in job.files], np.int64)
-    hosts = Text.of({file.rank: file.host for file in job.files}[rank] for rank in job.ranks)
+    host_of = {file.rank: file.host for file in job.files}
+    hosts = Text.of(host_of[rank] for rank in job.ranks)
     origin_ns = job.files[0].base_ns + job.files[0].info.start_ns
     host = np.where(hosts.where(bool), hosts.codes, -1)
     rows = _prepare(job, stored, steps, base_ns, ranks, host)
