@@ -177,6 +177,8 @@ def test_nothing_goes_unheard_and_the_notify_command_is_kept_nowhere(tmp_path):
     assert "n1.parquet is damaged" in (tmp_path / "sent").read_text()
     assert "n1.parquet is damaged" in (results / "index.html").read_text()
 
+    snakemake(tmp_path, "--report", results / "all.html")
+    assert (results / "all.html").exists()
     assert [each.returncode for each in printed] == [3, 0, 3]
     texts = [(each.stdout + each.stderr).encode() for each in printed]
     assert not any(b"s3cr3t" in text for text in (*texts, *snapshot(results, history).values()))

@@ -73,6 +73,9 @@ except TimeChartError as error:
 
 # `time-chart-tool run` has set these already.
 os.environ.update(job_environment(CONFIG.series) | os.environ)
+if any(series.notify for series in CONFIG.series.values()):
+    # Snakemake's report would embed these files, and a notify command may hold a secret.
+    workflow.configfiles.clear()
 PLANS, ARRIVALS = PLAN.runs, PLAN.arrivals
 RUNS = {name: PLANS[name] for name in CONFIG.runs}
 
