@@ -6,7 +6,7 @@ import numpy as np
 
 from time_chart_tool.analysis.diagnosis.summary import Summary
 from time_chart_tool.analysis.grouping import group_rows
-from time_chart_tool.table import Array, Table
+from time_chart_tool.table import Array, Table, Text
 
 SAME_DELAY_SHARE = 0.8
 
@@ -45,6 +45,15 @@ def means_by(table: Table, key: str, columns: list[str]) -> Table:
         return np.where(counts > 0, np.bincount(group[known], values[known], len(first)) / counts.clip(1), np.nan)
 
     return Table({key: table[key][first], **{name: mean(table[name]) for name in columns}})
+
+
+def filled_columns(table: Table, headings: dict[str, str]) -> dict[str, str]:
+    """Leave out the columns that the traces say nothing about."""
+
+    def is_filled(column: Array | Text) -> bool:
+        return bool((column.where(bool) if isinstance(column, Text) else np.isfinite(column)).any())
+
+    return {name: heading for name, heading in headings.items() if is_filled(table.columns[name])}
 
 
 def sample_rows(preference: Array, count: int) -> Array:

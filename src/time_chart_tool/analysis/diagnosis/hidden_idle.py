@@ -6,6 +6,7 @@ waits for nobody would pass for a fault. So a rank's gaps count only as far as i
 
 import numpy as np
 
+from time_chart_tool.analysis.diagnosis.host_activity import spans
 from time_chart_tool.analysis.diagnosis.lane import Lane, Recording, State
 from time_chart_tool.analysis.grouping import group_rows, max_by, sum_by
 from time_chart_tool.analysis.intervals import covered_ns, merge
@@ -26,17 +27,15 @@ def host_pace(recording: Recording, lane: Lane) -> dict[str, Array]:
     ahead_to_ns = np.maximum(last_ns, blocked_from_ns)
 
     stalled = host.text("kind").isin("runtime") & (host["dur_ns"] > STALLED_CALL_NS) & activity.driving
-    rows = np.flatnonzero(activity.syncing | activity.loading | activity.collecting | stalled)
-    start_ns = host["start_ns"][rows]
-    apart = merge(np.append(start_ns, ahead_to_ns), np.append(start_ns + host["dur_ns"][rows], blocked_to_ns))
+    start_ns, end_ns = spans(host, activity.syncing | activity.loading | activity.collecting | stalled)
+    apart = merge(np.append(start_ns, ahead_to_ns), np.append(end_ns, blocked_to_ns))
     ahead_ns = ahead_to_ns - blocked_from_ns - covered_ns(*apart, blocked_from_ns, ahead_to_ns)
-    stalled_ns = host["start_ns"][stalled & ~activity.syncing], host["dur_ns"][stalled & ~activity.syncing]
     edges_ns = steps["start_ns"], steps["end_ns"]
     return {
         "mark_ns": steps["start_ns"],
         "launching_ns": np.diff(lane.time_in([State.LAUNCHING], lane.bounds_ns)),
         "host_work_ns": edges_ns[1] - edges_ns[0] - covered_ns(*apart, *edges_ns),
-        "stalled_ns": covered_ns(*merge(stalled_ns[0], np.add(*stalled_ns)), *edges_ns),
+        "stalled_ns": covered_ns(*spans(host, stalled & ~activity.syncing), *edges_ns),
         "run_ahead_ns": sum_by(np.searchsorted(lane.bounds_ns, blocked_to_ns), ahead_ns, len(steps) + 2)[1:-1],
     }
 

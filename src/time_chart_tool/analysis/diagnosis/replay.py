@@ -69,9 +69,8 @@ class Replay:
         cohort, idle_ns = cells["cohort"], idle_ns + cells["hidden_ns"]
         usual_idle_ns = low_quantile_by(cohort[judged], idle_ns[judged], cohort.max() + 1)[cohort]
         # Idle time that has no usual place is spread like the work.
-        work_scale = (cells["compute_only_ns"][judged].mean() + np.maximum(usual_idle_ns - gaps_ns, 0)) / work_ns.clip(
-            1
-        )
+        unplaced_ns = np.maximum(usual_idle_ns - gaps_ns, 0)
+        work_scale = (cells["compute_only_ns"][judged].mean() + unplaced_ns) / work_ns.clip(1)
         own_ns = (usual_work_ns * work_scale[cell] + usual_gaps_ns) * judged[cell]
         return Durations(own_ns, self.usual(run.comms["moving_ns"]), self.usual(run.comms["delay_ns"]))
 

@@ -8,7 +8,16 @@ from time_chart_tool.analysis.diagnosis.cohorts import find_cohorts
 from time_chart_tool.analysis.diagnosis.hidden_idle import with_hidden_idle
 from time_chart_tool.analysis.diagnosis.ids import joint_ids, text_ids
 from time_chart_tool.analysis.diagnosis.profile import Profile
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, number, numbered, ordinals, sum_by
+from time_chart_tool.analysis.grouping import (
+    count_of,
+    max_by,
+    min_by,
+    number,
+    numbered,
+    ordinals,
+    sizes,
+    sum_by,
+)
 from time_chart_tool.analysis.quantiles import low_quantile_by
 from time_chart_tool.schema import POINT_TO_POINT
 from time_chart_tool.table import Array, Table, follow
@@ -96,24 +105,27 @@ def join_run(
     )
 
 
+def _usual_count(groups: Array, counts: Array) -> Array:
+    """For each row, its group's median; the higher of two, since events get lost and never invented."""
+    usual: Array = -low_quantile_by(groups, -counts, count_of(groups))[groups]
+    return usual
+
+
 def _traced_in_full(cells: Table, comms: Table) -> Array:
     """Where a collective or a kernel is lost, the time that it took looks like idling; so compare counts with peers."""
-    peers, firsts = group_rows(cells, ["cohort", "step"])
+    peers = number(cells["cohort"], cells["step"])
     cell = number(*(np.append(cells[key], comms[key]) for key in ("file", "step")))
     is_message, member, items = comms.text("kind").isin(*POINT_TO_POINT), cells["member"], cells["item_count"]
     shared, messages = (
         np.bincount(cell, np.append(np.zeros(len(cells)), rows))[cell[: len(cells)]]
         for rows in (~is_message, is_message)
     )
-    has_comms = shared >= -low_quantile_by(peers, -shared, len(firsts))[peers]
+    has_comms = shared >= _usual_count(peers, shared)
     # The ends of a pipeline send less than its middle, and the stages may not be known.
-    has_comms &= messages >= np.minimum(
-        -low_quantile_by(peers, -messages, len(firsts))[peers],
-        -low_quantile_by(member, -messages, member.max() + 1)[member],
-    )
+    has_comms &= messages >= np.minimum(_usual_count(peers, messages), _usual_count(member, messages))
     # A partial file may have no peer that is whole, so its own other steps count too.
-    usual_items = -low_quantile_by(peers, -items, len(firsts))[peers]
-    lone = np.bincount(peers)[peers] == 1
+    usual_items = _usual_count(peers, items)
+    lone = sizes(peers) == 1
     most_items = max_by(member, items, member.max() + 1)[member]
     enough_items = items >= LEAST_WORK_OF_A_PARTIAL_TRACE * np.where(lone, most_items, usual_items)
     whole: Array = has_comms & (enough_items | ~cells["partial"]) & ((items > 0) | (usual_items == 0))

@@ -133,8 +133,8 @@ def _warmup_note(cells: Table) -> str:
     steps = np.unique(cells["step"]).tolist()
     note = f"Left out as warm-up: step {format_ranks(steps)}, of {wording.elapsed(cells['step_ns'].mean())}."
     own_ns = np.sum([cells[name] for name in CHANNELS], axis=0)
-    peers, count = numbered(cells["cohort"], cells["step"])
-    late_ns = own_ns - low_quantile_by(peers, own_ns, count)[peers]
+    peers, group_count = numbered(cells["cohort"], cells["step"])
+    late_ns = own_ns - low_quantile_by(peers, own_ns, group_count)[peers]
     if late_ns[row := late_ns.argmax()] > NOTABLE_IDLE_SHARE * cells["step_ns"][row]:
         note += f" Rank {cells['rank'][row]} took {wording.elapsed(late_ns[row])} longer there than its peers."
     return note

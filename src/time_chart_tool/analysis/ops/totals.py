@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, sum_by, total_by
+from time_chart_tool.analysis.grouping import group_rows, max_by, min_by, ordinals, sum_by, total_by
 from time_chart_tool.analysis.ops.fields import field_values, key_values
 from time_chart_tool.analysis.ops.items import (
     HOST,
@@ -67,10 +67,8 @@ class Totals:
 def total_file(tables: FileTables, query: Query, place: FilePlace) -> Totals:
     options = query.options
     # Joining the items of a large trace doubles its memory, and only these relate a call to its kernels.
-    together = bool(options.include_kernel or options.exclude_kernel) or "op_index" in (
-        *options.aggregation,
-        *query.listed,
-    )
+    filters_kernels = bool(options.include_kernel or options.exclude_kernel)
+    together = filters_kernels or "op_index" in (*options.aggregation, *query.listed)
     return merge_totals([_total_items(items, tables, query, place) for items in find_items(tables, together)], query)
 
 
@@ -217,8 +215,7 @@ def _rounded(dur_ns: Array) -> Array:
 
 
 def _earliest(starts: Table) -> Table:
-    position = np.arange(len(starts)) - np.searchsorted(starts["group"], starts["group"])
-    return starts.take(position < MAX_KERNEL_STARTS)
+    return starts.take(ordinals(starts["group"]) < MAX_KERNEL_STARTS)
 
 
 def _compact(table: Table) -> Table:

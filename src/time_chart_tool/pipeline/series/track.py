@@ -101,9 +101,8 @@ def _free_name(new: RunHeader, stored: Sequence[RunHeader]) -> str:
     """A job that writes to the same folder every night must not overwrite its own history."""
     own = [old for old in stored if old.run == new.run or old.run.startswith(f"{new.run}@")]
     for old in own:
-        is_completed = (old.gaps or (old.lone_rank and not new.lone_rank)) and abs(
-            (old.date - new.date).total_seconds()
-        ) < SAME_RUN_S
+        was_partial = old.gaps or (old.lone_rank and not new.lone_rank)
+        is_completed = was_partial and abs((old.date - new.date).total_seconds()) < SAME_RUN_S
         if old.signature == new.signature or is_completed:
             return old.run
     names = (new.run, f"{new.run}@{new.date:%Y-%m-%dT%H%M%S}", f"{new.run}@{new.signature}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from time_chart_tool.analysis.overview import sample_rows
+from time_chart_tool.analysis.overview import filled_columns, sample_rows
 from time_chart_tool.analysis.words import count
 from time_chart_tool.report.html.blocks import Axis, Block, Details, Paragraph, Section, Series, XYChart, data_table
 from time_chart_tool.table import Table
@@ -26,8 +26,10 @@ def collectives_section(statistics: Table, groups: Table) -> Section:
     by_row |= {"transfer_ns": "Transfer", "bus_gbps": "Bus GB/s"}
     blocks = [
         _bandwidth(statistics),
-        data_table(groups, _filled(groups, by_group), "By group, summed over its ranks and all steps", _MAX_ROWS),
-        Details("Each collective", [data_table(each, _filled(each, by_row), "Most waiting first", _MAX_ROWS)]),
+        data_table(
+            groups, filled_columns(groups, by_group), "By group, summed over its ranks and all steps", _MAX_ROWS
+        ),
+        Details("Each collective", [data_table(each, filled_columns(each, by_row), "Most waiting first", _MAX_ROWS)]),
     ]
     lead = (
         f"{count(len(statistics), 'collective')}. A rank's time in one is waiting for others to arrive, then transfer."
@@ -44,16 +46,6 @@ def _known(table: Table) -> Table:
         known["unmatched_ns"] = np.where(table["unmatched_ns"] > 0, table["unmatched_ns"], np.nan)
     # With bare commas, a list of ranks reads as one large number.
     return table.assign(**known, group_ranks=table.text("group_ranks").map(lambda ranks: ranks.replace(",", ", ")))
-
-
-def _filled(table: Table, headings: dict[str, str]) -> dict[str, str]:
-    """Leave out the columns that the traces say nothing about."""
-
-    def is_filled(name: str) -> bool:
-        is_text = name in ("kind", "group_ranks")
-        return bool((table.text(name).where(bool) if is_text else np.isfinite(table[name])).any())
-
-    return {name: heading for name, heading in headings.items() if is_filled(name)}
 
 
 def _bandwidth(statistics: Table) -> Block:

@@ -4,7 +4,7 @@ import numpy as np
 
 from time_chart_tool.analysis.deep.lag import op_names
 from time_chart_tool.analysis.deep.pairs import DeepAnalysis
-from time_chart_tool.analysis.overview import sample_rows
+from time_chart_tool.analysis.overview import filled_columns, sample_rows
 from time_chart_tool.analysis.stacks import SEPARATOR
 from time_chart_tool.report.colours import BLUE, GREEN, ORANGE
 from time_chart_tool.report.html.blocks import (
@@ -121,5 +121,4 @@ def _change_points(deep: DeepAnalysis, points: Table) -> Block:
         "during": "Meanwhile",
         "stack": "Call stack, innermost first",
     }
-    filled = {name: text for name, text in headings.items() if name == "added_ns" or table.text(name).where(bool).any()}
-    return data_table(table, filled, "What added the lag")
+    return data_table(table, filled_columns(table, headings), "What added the lag")
